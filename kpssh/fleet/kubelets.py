@@ -36,7 +36,7 @@ def _evidence(host: SSHHost, facts: Facts, nodes: list[Node]) -> str | None:
         return f"it serves the cluster at {facts.kubelet_server}"
     if host.status.membership or any(is_ours(node, host) for node in nodes):
         return None
-    return "kpssh did not start it"
+    return "kpssh has no record of starting it"
 
 
 def _is_elsewhere(server: str | None, ours: tuple[str, ...]) -> bool:

@@ -116,7 +116,7 @@ class Informer(Store[R]):
     def _suspect_restart(self) -> None:
         """A busy watch that breaks counts as an outage. A stalled process sees no other sign of one."""
         if monotonic() < self._busy_until:
-            self._kube.transport.outages += 1
+            self._kube.transport.suspect_outage()
         self._busy_until = 0.0
 
     def _report(self, error: KpsshError) -> None:

@@ -167,6 +167,10 @@ class Transport:
         cause = by_proxy or str(error) or "timed out"
         return ApiError(0, f"no answer from the API server at {self.credentials.server}: {cause}")
 
+    def suspect_outage(self) -> None:
+        """Counts an outage that no request has seen, so that every informer lists again."""
+        self.outages += 1
+
     def _note(self, error: ApiError | None) -> None:
         """Logs the start and the end of an outage, once for all who suffer from it."""
         is_down = error is not None and error.is_outage

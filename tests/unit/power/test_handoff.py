@@ -589,6 +589,20 @@ def test_a_halted_host_is_still_cut_once_a_mistyped_outlet_has_been_corrected(ma
     assert rig.want().run(60).host().state == "Available"
 
 
+def test_a_cycle_that_the_device_refuses_does_not_cost_a_halted_host_the_proof_of_its_own_outlet(make):
+    rig = make(policy="OnDemand")
+    rig.until(lambda: rig.machines["a"].state == "halted").edit(outlet="2").ask("cycle").run(600)
+    assert rig.log("router") == [] and rig.power().refuted
+    assert rig.power().proved_by and rig.log() == ["halt"]
+
+
+def test_a_mistyped_outlet_that_reads_as_off_does_not_end_a_cut_that_is_being_retried(make):
+    rig = make(policy="OnDemand")
+    rig.shelf.live["2"] = False
+    rig.until(lambda: rig.power().step == "Cutting").edit(outlet="2").run(600)
+    assert rig.log() == ["halt"] and rig.shows()[0] == "Failed"
+
+
 def test_an_outlet_that_is_named_during_a_cycle_is_not_proved_by_it(make):
     rig = make(table=False).ask("cycle")
     rig.until(lambda: rig.power().step == "Switched").edit(outlet="2")
