@@ -36,15 +36,15 @@ class Access:
     async def __aexit__(self, *_: object) -> None:
         await self.connections.close()
 
-    async def observe(self, host: SSHHost) -> Observation:
+    async def observe(self, host: SSHHost, patience: float = 0) -> Observation:
         """Probes the host once. It is rate-limited, so it may be called in a tight loop. Editing the Secret
-        or the spec ends the wait."""
+        or the spec ends the wait. `patience` lengthens the timeout to that many seconds."""
         while pause := self.pause(host):
             await asyncio.sleep(min(pause, _SECRET_POLL))
         began = monotonic()
         self._rates.setdefault(host.name, Rate(_PROBES_A_SECOND, 1)).add(began)
         try:
-            facts = await self.probe(host)
+            facts = await self.probe(host, patience)
         except SSHError as error:
             return Observation(error.presence, began, monotonic(), error=error)
         return Observation(Presence.LOGGED_IN, began, monotonic(), facts)
@@ -57,8 +57,8 @@ class Access:
             return max(pause, self.connections.pause(self.target(host)))
         return pause
 
-    async def probe(self, host: SSHHost) -> Facts:
-        facts = await self.connections.probe(self.target(host), self._timeout)
+    async def probe(self, host: SSHHost, patience: float = 0) -> Facts:
+        facts = await self.connections.probe(self.target(host), max(self._timeout, patience))
         pinned = host.status.identity
         if facts.identity and pinned and pinned.mac in facts.macs:
             # A machine with two interfaces may answer on either, so keep the MAC address that was pinned.

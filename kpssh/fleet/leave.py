@@ -21,12 +21,14 @@ from kpssh.kube.errors import ApiError
 from kpssh.kube.writes import remove_finalizer, update_status
 from kpssh.profiles.environment import ProfileError
 from kpssh.ssh import Presence, ScriptFailed, SSHError, Unreachable
+from kpssh.ssh.connections import DIAL_TIMEOUT
 
 Failure = SSHError | ProfileError
 
 # A loaded host, or a stalled kpssh, can miss one deadline. That does not put the host out of reach.
+# So it gets three looks, and the last waits as long as `leave` itself would.
 _MAY_BE_SLOW = (Presence.LOGIN_FAILED, Presence.UNKNOWN)
-_LOOKS = 3
+_LOOKS = (0, 0, DIAL_TIMEOUT)
 
 
 class ProfileNotFound(SSHError):
@@ -63,8 +65,8 @@ async def leave(manager: Manager, access: Access, host: SSHHost) -> Failure | No
 
 async def look_before_leaving(manager: Manager, access: Access, host: SSHHost) -> bool:
     """Returns whether a kubelet runs. Raises if it is not ours, or if the right machine does not answer."""
-    for _ in range(_LOOKS):
-        seen = await access.observe(host)
+    for patience in _LOOKS:
+        seen = await access.observe(host, patience)
         if not isinstance(seen.error, Unreachable) or seen.presence not in _MAY_BE_SLOW:
             break
     facts, verdict = seen.require_facts(), manager.caches.judge(host, seen)

@@ -135,8 +135,9 @@ def test_leave_runs_once_while_the_deletion_of_its_node_is_refused(cluster, host
     cluster.wait_clean()
 
 
-def test_one_slow_answer_does_not_make_a_node_go_before_its_kubelet_has_stopped(cluster, host):
-    cluster.run()
+@pytest.mark.parametrize("timeout", ["2s", "10s"])
+def test_a_short_stall_does_not_make_a_node_go_before_its_kubelet_has_stopped(cluster, host, timeout):
+    cluster.run(PROBE_TIMEOUT=timeout)
     cluster.add_pod()
     cluster.wait_running()
     eventually(lambda: cluster.host(host).status.bootstrap_token_id is None)
@@ -144,7 +145,7 @@ def test_one_slow_answer_does_not_make_a_node_go_before_its_kubelet_has_stopped(
     cluster.delete(Pod, "pod")
     cluster.delete(NodeClaim, cluster.claims()[0].name)
     cluster.wait_state(host, "Leaving")
-    cluster.sleep(15)
+    cluster.sleep(20)
     assert len(cluster.nodes()) == 1
     cluster.sim.set(host, ssh_partitioned=False)
     cluster.wait_clean()
