@@ -17,6 +17,8 @@ _CLOCK_SLACK = 5
 
 def is_ours(node: Node, host: SSHHost) -> bool:
     provider_id, status = node.spec.provider_id, host.status
+    if host.adopted or node.adopted:
+        return host.adopted and node.adopted and named_host(node) == host.key
     if provider_id.startswith(names.PROVIDER_SCHEME):
         return provider_id == host.static_provider_id
     if named_host(node) == host.key and (node.kept or (node.registered and is_blank(host))):
@@ -69,8 +71,8 @@ def named_host(node: Node) -> str | None:
 
 
 def keeper(node: Node) -> str | None:
-    """The key of the SSHHost that a kept Node waits for."""
-    return named_host(node) if node.kept else None
+    """The key of the SSHHost that a kept or adopted Node belongs to, whatever its providerID."""
+    return named_host(node) if node.kept or node.adopted else None
 
 
 def is_blank(host: SSHHost) -> bool:
@@ -155,6 +157,8 @@ def membership_of(host: SSHHost) -> Membership:
 def zombie(host: SSHHost, nodes: list[Node]) -> tuple[str, str] | None:
     """A reason and a message if the host may be in the cluster with no claim. `nodes` are its Nodes."""
     membership = host.status.membership
+    # An adopted worker's kubelet starts at every boot.
+    nodes = [] if host.adopted else nodes
     if host.status.claim_ref or not (nodes or membership or host.state == HostState.LEAVING):
         return None
     leave_error = membership and membership.leave_error

@@ -62,14 +62,32 @@ class Node(Resource):
         return self.spec.unschedulable and names.CORDONED not in self.annotations
 
     @property
+    def cordoned_by_us(self) -> bool:
+        return self.spec.unschedulable and names.CORDONED in self.annotations
+
+    @property
+    def adopted_as(self) -> str | None:
+        """The `spec.adoption` of the SSHHost that has adopted it."""
+        return self.annotations.get(names.ADOPTED)
+
+    @property
+    def adopted(self) -> bool:
+        """It is the user's own Node, which kpssh never deletes."""
+        return self.adopted_as == names.KEEP_NODE
+
+    @property
+    def silent(self) -> bool:
+        """No kubelet reports for it. A running kubelet never reports Ready=Unknown."""
+        return (ready := self.status.condition(READY)) is None or ready.status == "Unknown"
+
+    @property
     def kept(self) -> bool:
         """kpssh kept this Node when its host left the cluster, and no claim has taken it since."""
         return names.KEPT in self.annotations and not self.deleting
 
     @property
     def dormant(self) -> bool:
-        """The Node is kept and no kubelet reports for it. A running kubelet never reports Ready=Unknown."""
-        return self.kept and ((ready := self.status.condition(READY)) is None or ready.status == "Unknown")
+        return self.kept and self.silent
 
     @property
     def claim_ref(self) -> tuple[str, str] | None:
@@ -175,6 +193,8 @@ class DisruptionBudgetSpec(Model):
 
 class DisruptionBudgetStatus(Model):
     disruptions_allowed: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
 
 
 class PodDisruptionBudget(Resource):
@@ -185,6 +205,10 @@ class PodDisruptionBudget(Resource):
 
     spec: DisruptionBudgetSpec = DisruptionBudgetSpec()
     status: DisruptionBudgetStatus = DisruptionBudgetStatus()
+
+    @property
+    def needs_every_pod(self) -> bool:
+        return 0 < self.status.expected_pods <= self.status.desired_healthy
 
     def covers(self, pod: Resource) -> bool:
         selector = self.spec.selector

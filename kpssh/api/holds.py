@@ -20,13 +20,18 @@ from kpssh.api.base import Model
 WAKE, SLEEP, CYCLE, FORCE_SLEEP = REQUESTS = ("wake", "sleep", "cycle", "force-sleep")
 
 MANUAL, DRAIN, UPKEEP = "manual", "drain", "kpssh-host"
+RELEASE, LAPSED = "release", "adoption"
+# These give an adopted worker back. kpssh lifts LAPSED by itself, once the worker can be adopted again.
+RELEASING = (DRAIN, RELEASE, LAPSED)
 POWER, HOOK, WEBHOOK = AUTOMATION = ("power", "hook", "webhook")
 # The hold of a running command outranks every earlier request for that host.
-_COMMANDS = (UPKEEP, DRAIN)
+_COMMANDS = (UPKEEP, *RELEASING)
 _DESCRIPTIONS = {
     MANUAL: "a person",
     DRAIN: "`kpssh drain`",
     UPKEEP: "`kpssh host warm` or `uninstall`",
+    RELEASE: "its release",
+    LAPSED: "the end of its adoption",
     POWER: "`kpssh power`",
     HOOK: "a hook",
     WEBHOOK: "the webhook API",

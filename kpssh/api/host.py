@@ -19,7 +19,7 @@ from kpssh.api.base import (
     rules,
 )
 from kpssh.api.conditions import Conditioned
-from kpssh.api.holds import POWER, Hold, Holds, combine, stored
+from kpssh.api.holds import POWER, RELEASING, Hold, Holds, combine, stored
 from kpssh.api.power import HostPower, PowerStatus
 from kpssh.api.values.backoff import Backoff
 from kpssh.api.values.identity import Identity
@@ -27,6 +27,7 @@ from kpssh.api.values.quantity import Quantities
 
 ZOMBIE = "Zombie"
 HISTORY_LOST = "HistoryLost"
+ADOPTION_PENDING, ADOPTION_REFUSED = "AdoptionPending", "AdoptionRefused"
 DEFAULT_SHIM = "/opt/kpssh/kpssh-shim"
 _ASLEEP = Hold(owner=POWER, park=True)
 
@@ -58,7 +59,18 @@ class HostSpec(Model):
             (
                 "self.execMode != 'Verified' || (has(self.trustedSigners) && size(self.trustedSigners) > 0)",
                 "execMode Verified needs at least one entry in trustedSigners",
-            )
+            ),
+            (
+                "has(self.adoption) ? has(oldSelf.adoption) && self.adoption == oldSelf.adoption "
+                ": !has(oldSelf.adoption)",
+                "adoption cannot be changed; delete the SSHHost, which releases an adopted worker",
+            ),
+            (
+                "!has(self.adoption) || self.adoption != 'KeepNode' || !has(self.capacity) && "
+                "(!has(self.nodeLabels) || size(self.nodeLabels) == 0) && "
+                "(!has(self.nodeTaints) || size(self.nodeTaints) == 0)",
+                "an adopted worker takes no capacity, nodeLabels or nodeTaints; its Node has them",
+            ),
         )
     )
 
@@ -70,6 +82,9 @@ class HostSpec(Model):
     """The login. A user other than root needs passwordless sudo."""
     ssh_key_secret_ref: NameRef
     """A Secret with `privateKey`, and optionally `passphrase` and `knownHost`."""
+    adoption: Literal["KeepNode", "DeleteNode"] | None = None
+    """Adopts the running Node of the same name. `KeepNode` keeps it while the host is out. `DeleteNode` is
+    for EKS Hybrid Nodes, which are billed while they exist."""
     node_address: Annotated[
         str | None,
         Field(max_length=45, json_schema_extra=rules(("isIP(self)", "nodeAddress must be an IP address"))),
@@ -198,6 +213,8 @@ class HostStatus(Conditioned):
     """What its last Node had beyond the spec. The planner expects the same of the next one."""
     last_pressure_time: datetime | None = None
     """When its Node was last under memory, disk or PID pressure."""
+    certificate_due_time: datetime | None = None
+    """When an adopted worker's kubelet must run, to renew its client certificate before that expires."""
     host_key_fingerprint: str | None = None
     """The pinned host key. Clear it to accept a new one."""
     identity: Identity | None = None
@@ -246,6 +263,16 @@ class SSHHost(Resource):
     def parked(self) -> bool:
         power = self.status.power
         return bool(power and power.parks) or any(hold.park for _, hold in stored(self.annotations))
+
+    @property
+    def adopted(self) -> bool:
+        """Its Node and its kubelet stay the user's. An EKS Hybrid Node becomes an ordinary host instead."""
+        return self.spec.adoption == names.KEEP_NODE
+
+    @property
+    def released(self) -> bool:
+        """It has consented to an adoption, and is being given back or has been."""
+        return bool(self.spec.adoption) and (self.deleting or any(map(self.holds.of, RELEASING)))
 
     @property
     def halting(self) -> bool:

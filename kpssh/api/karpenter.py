@@ -248,6 +248,11 @@ class NodeClaim(Resource):
         return self.annotations.get(names.POOL_NAMESPACE) or static or None
 
     @property
+    def drains(self) -> bool:
+        """Whether its deletion drains its Node. Deleting it by hand releases an adopted worker instead."""
+        return names.ADOPTED not in self.annotations or names.RETIRED in self.annotations
+
+    @property
     def host_name(self) -> str | None:
         """The host chosen for this claim. Only the host's `claimRef` says that the claim has won it."""
         return self.annotations.get(names.HOST)

@@ -13,8 +13,12 @@ POWER_REQUEST = f"{GROUP}/power-request"
 POWER_REQUEST_ID = f"{GROUP}/power-request-id"
 POWER_REQUEST_REASON = f"{GROUP}/power-request-reason"
 HOOK_PROOF = f"{GROUP}/hook-proof"
+# `host adopt --copy-key` put the pool's key on it, so `host release` removes that.
+COPIED_KEY = f"{GROUP}/copied-key"
 ABANDON = f"{GROUP}/abandon"
 FINALIZER = f"{GROUP}/termination"
+# The finalizer that keeps an adopted worker's SSHHost until the worker has been given back.
+RELEASE = f"{GROUP}/release"
 
 # On NodeClaims and Nodes.
 NODE_CLASS = f"{GROUP}/sshnodeclass"
@@ -45,6 +49,10 @@ FROM_CLAIM = f"{GROUP}/from-claim"
 # ERRAND marks a claim that wakes a kept Node only for upkeep. The other lists a Node's upkeep that timed out.
 ERRAND = f"{GROUP}/errand"
 ERRANDS_GIVEN_UP = f"{GROUP}/errands-given-up"
+# On an adopted worker's Node and claims. The value is its SSHHost's `spec.adoption`.
+ADOPTED = f"{GROUP}/adopted"
+# On an adopted worker's claim that was deleted in order to drain it. Any other deletion releases the worker.
+RETIRED = f"{GROUP}/retired"
 # On a claim that was deleted for its age.
 EXPIRED = f"{GROUP}/expired"
 # A taint that steers evicted pods away from an overloaded Node.
@@ -79,6 +87,10 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+
+# The profile of adopted workers, and the values of `spec.adoption`.
+EXISTING = "existing"
+KEEP_NODE, DELETE_NODE = "KeepNode", "DeleteNode"
 
 PROVIDER_SCHEME = "kpssh://"
 BOOTSTRAP_GROUP = "system:bootstrappers:kpssh"

@@ -80,7 +80,8 @@ class NodeClassSpec(Model):
     host_selector: LabelSelector = LabelSelector()
     """The hosts of this class. Defaults to every host."""
     join_profile_ref: NameRef
-    """The SSHJoinProfile that joins them."""
+    """The SSHJoinProfile that joins them. With `existing` the class selects only adopted workers, and with
+    any other it selects none."""
     vars: Annotated[
         dict[Annotated[str, Field(pattern=IDENTIFIER)], Annotated[str, Field(max_length=2048)]],
         Field(max_length=64, json_schema_extra=keys_match(IDENTIFIER, "each key must be a shell identifier")),
@@ -133,7 +134,12 @@ class SSHNodeClass(Resource):
     status: NodeClassStatus = NodeClassStatus()
 
     def selects(self, host: SSHHost) -> bool:
-        return self.spec.host_selector.matches(host.labels)
+        """No other profile may run on an adopted worker, and `existing` could join no other host."""
+        return host.adopted == self.adopts and self.spec.host_selector.matches(host.labels)
+
+    @property
+    def adopts(self) -> bool:
+        return self.spec.join_profile_ref.name == names.EXISTING
 
     @property
     def reserved(self) -> dict[str, str]:

@@ -83,8 +83,17 @@ def claim(host: SSHHost, claimant: Resource, now: datetime) -> HostStatus:
 
 
 def restore(host: SSHHost, claimant: Resource) -> HostStatus:
-    """Gives a host whose status was lost the state that it really has. That is no move, so any is legal."""
+    """Records that the host's Node is in service already. That is no move, so it is legal in any state."""
     return host.status.but(state=S.IN_USE, claim_ref=ClaimRef(name=claimant.name, uid=claimant.uid))
+
+
+def detach(host: SSHHost) -> HostStatus:
+    """Forgets an adopted worker's claim and membership, and leaves its kubelet running. Also no move."""
+    state = S.MAINTENANCE if host.parked else S.PENDING
+    status = host.status.but(
+        state=state, claim_ref=None, membership=None, last_membership=None, provider_id=None
+    )
+    return status.without_condition(HISTORY_LOST).without_condition(READY)
 
 
 def put_in_use(host: SSHHost, claimant: Resource) -> HostStatus:

@@ -21,14 +21,18 @@ def drain(
 ) -> None:
     """Take every host out of the cluster, and leave it awake and parked.
 
-    Pods are evicted, within their disruption budgets. Afterwards no finalizer is left, and kpssh can be
+    Pods are evicted, within their disruption budgets. An adopted worker is released instead, and keeps its
+    pods. Afterwards no finalizer is left, and kpssh can be
     uninstalled. Its processes must be running.
     """
     import asyncio
 
     wait = timeout_seconds(timeout)
     if not (undo or yes):
-        typer.confirm(f"Evict every pod from the hosts of namespace {settings.pool_namespace}?", abort=True)
+        typer.confirm(
+            f"Drain the hosts of namespace {settings.pool_namespace}, and release its adopted workers?",
+            abort=True,
+        )
     with if_interrupted("run this again, or `kpssh drain --undo`"):
         asyncio.run(_run(settings, wake, wait, undo))
 

@@ -12,8 +12,9 @@ from kpssh.cli.common.lazy import lazy_app
 from kpssh.cli.common.output import printable
 
 COMMANDS = {
+    "assess": "Say which Nodes of the current cluster could sleep.",
     "init": "Prepare the current cluster for hosts.",
-    "host": "Add, remove, park and power hosts.",
+    "host": "Adopt, add, remove, park and power hosts.",
     "device": "Register the switches, PDUs and plugs that power hosts.",
     "status": "Show the hosts, the pending pods and what is being saved.",
     "why": "Explain what a pod is waiting for, or why a host is as it is.",

@@ -1,17 +1,18 @@
 """Registering hosts. All are checked, against the cluster and the machines, before any is written."""
 
 import asyncio
-import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, field, replace
 
+from kpssh.api import names
 from kpssh.api.base import Json
 from kpssh.api.conditions import READY
 from kpssh.api.errors import KpsshError
-from kpssh.api.host import SSHHost
+from kpssh.api.host import ADOPTION_PENDING, SSHHost
 from kpssh.api.power import PowerState
 from kpssh.api.values.duration import utcnow
+from kpssh.console import keys
 from kpssh.console.cabling import Cabling, WrongCabling
 from kpssh.console.entry import Draft, complete, lacks_outlet, place_of, refuse, shortfall, with_outlet
 from kpssh.console.matching import matched
@@ -19,6 +20,7 @@ from kpssh.console.setup import public_key_of
 from kpssh.console.view import size
 from kpssh.console.writes import as_it_will_be, ensure, patched
 from kpssh.fleet.access import Access, SecretNotFound
+from kpssh.fleet.kubelets import AdoptionRefused, adoption_verdict
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.writes import update_status
 from kpssh.power.outlets import Fault
@@ -28,12 +30,6 @@ from kpssh.ssh import AuthFailed, Facts, SSHError
 
 AT_ONCE = 32
 Say = Callable[[str], None]
-
-# The key comes on standard input. The file may lack its last newline.
-_AUTHORIZE = (
-    "sh -c 'umask 077; cd; mkdir -p .ssh; read -r key; "
-    'grep -qxF "$key" .ssh/authorized_keys 2>/dev/null || printf "\\n%s\\n" "$key" >>.ssh/authorized_keys\''
-)
 
 
 @dataclass
@@ -70,13 +66,18 @@ class Enrolment:
         self._manager, self._caches = manager, manager.caches
         self._say, self._progress = say, progress
         self._terminal = asyncio.Lock()
+        self._candidates: list[_Candidate] = []
+        self._before: dict[str, SSHHost | None] = {}
+        self._given_key: list[tuple[SSHHost, str]] = []
 
-    async def run(self, drafts: Sequence[Draft], *, probe: bool, copy_key: bool, dry_run: bool) -> list[Json]:
-        """Checks and registers the hosts, and returns their manifests."""
+    async def check(
+        self, drafts: Sequence[Draft], *, probe: bool, copy_key: bool, dry_run: bool
+    ) -> list[SSHHost]:
+        """Raises unless every host can be registered. Returns them as they will be."""
         caches = self._caches
         await caches.sync(caches.hosts, caches.devices, caches.classes, caches.nodes)
         drafts = matched(drafts, list(caches.hosts))
-        before = {each.host.name: caches.hosts.get(each.host.name) for each in drafts}
+        before = self._before = {each.host.name: caches.hosts.get(each.host.name) for each in drafts}
         manifests = [_manifest(each, before[each.host.name]) for each in drafts]
         # Use a placeholder for an outlet that is still to be found, so that the rest can be validated.
         whole = [with_outlet(each, "1") if probe and lacks_outlet(each) else each for each in manifests]
@@ -84,13 +85,25 @@ class Enrolment:
         refuse(
             [f"{each.where}: {fault}" for each, fault in faults if fault and "power" in each.manifest["spec"]]
         )
-        candidates = [_candidate(each, before[each.host.name]) for each in drafts]
+        candidates = self._candidates = [_candidate(each, before[each.host.name]) for each in drafts]
         refuse(self._clashes(candidates))
         if probe:
-            await self._probe_all(candidates, copy_key)
+            await self._probe_all(candidates, copy_key, dry_run)
             refuse(self._twins(candidates))
             await self._ask_devices(candidates)
             refuse(self._clashes(candidates))
+        return [each.host for each in candidates]
+
+    async def take_keys_back(self) -> None:
+        """Undoes `--copy-key` after a refusal."""
+        for host, key in self._given_key:
+            self._progress(f"Removing the pool's key from {host.name} again")
+            if not await asyncio.to_thread(keys.take_key_back, host, key):
+                self._progress(f"warning: {host.name}: the key could not be removed from authorized_keys")
+
+    async def write(self, *, dry_run: bool) -> list[Json]:
+        """Registers the hosts that `check` has passed, and returns their manifests."""
+        candidates, before = self._candidates, self._before
         # Do a server-side dry run first, because validation or an admission policy may refuse a host.
         if not dry_run:
             for batch in _batches(candidates):
@@ -121,28 +134,32 @@ class Enrolment:
                 faults.append(f"{where}: {plug.message}{advice}")
         return faults
 
-    async def _probe_all(self, candidates: list[_Candidate], copy_key: bool) -> None:
+    async def _probe_all(self, candidates: list[_Candidate], copy_key: bool, dry_run: bool) -> None:
         await self._caches.sync(self._caches.secrets)
         slots = asyncio.Semaphore(AT_ONCE)
 
         async def one(access: Access, each: _Candidate) -> str | None:
             try:
                 async with slots:
-                    self._found(each, await self._probe(access, each.host, copy_key))
+                    self._found(each, await self._probe(access, each, copy_key and not dry_run))
             except SSHError as error:
+                if isinstance(error, AuthFailed) and copy_key and dry_run:
+                    each.notes.append("its machine was not checked, because a dry run copies no key")
+                    return None
                 return f"{each.draft.where}: {error}{_next_step(error)}"
             finally:
                 access.connections.forget(each.host.name)
             return None
 
         # Skip registered hosts: they may be asleep, and the probe process checks them.
-        new = [each for each in candidates if each.new or copy_key]
+        new = [each for each in candidates if each.new or (copy_key and not each.host.parked)]
         if len(new) > 1:
             self._progress(f"Connecting to {len(new)} hosts")
         async with self._manager.access() as access:
             refuse(list(filter(None, await asyncio.gather(*(one(access, each) for each in new)))))
 
-    async def _probe(self, access: Access, host: SSHHost, copy_key: bool) -> Facts:
+    async def _probe(self, access: Access, each: _Candidate, copy_key: bool) -> Facts:
+        host = each.host
         try:
             return await access.probe(host)
         except AuthFailed:
@@ -152,16 +169,33 @@ class Enrolment:
         assert secret
         async with self._terminal:  # ssh may ask for a password
             self._progress(f"Copying the pool's key to {host.name} with your own ssh")
-            await asyncio.to_thread(_copy_key, host, public_key_of(secret))
+            node, key = (
+                self._caches.nodes.get(host.name) if host.spec.adoption else None,
+                public_key_of(secret),
+            )
+            await asyncio.to_thread(keys.copy_key, host, key, node.boot_id if node else "")
+        self._given_key.append((host, key))
+        if node:
+            each.draft.manifest["metadata"].setdefault("annotations", {})[names.COPIED_KEY] = "true"
         return await access.probe(host)
 
     def _found(self, each: _Candidate, facts: Facts) -> None:
         each.facts = facts
         described = f"{facts.cpus} CPU, {size(facts.memory)}, {facts.arch}, host key {facts.fingerprint}"
         self._progress(f"{each.host.name}: {described}")
-        status = from_probe(each.host, facts, self._caches.nodes_like(each.host, facts.boot_id), utcnow())
+        nodes, namesake = (
+            self._caches.nodes_like(each.host, facts.boot_id),
+            self._caches.nodes.get(each.host.name),
+        )
+        if each.host.spec.adoption and each.new and not (namesake and namesake.dormant):
+            if isinstance(verdict := adoption_verdict(each.host, facts, namesake), AdoptionRefused):
+                raise verdict
+            return
+        status = from_probe(each.host, facts, nodes, utcnow(), namesake)
         each.notes += [
-            c.message for c in status.conditions if c.message and (c.type == READY) != (c.status == "True")
+            c.message
+            for c in status.conditions
+            if c.message and (c.type == READY) != (c.status == "True") and c.reason != ADOPTION_PENDING
         ]
 
     async def _ask_devices(self, candidates: list[_Candidate]) -> None:
@@ -240,6 +274,8 @@ class Enrolment:
         async def one(each: _Candidate) -> str:
             manifest, old = each.draft.manifest, self._caches.hosts.get(each.host.name)
             repinned = old and old.status.host_key_fingerprint != each.host.status.host_key_fingerprint
+            if dry_run and not old and each.host.spec.adoption:
+                return "created"  # the server may lack the namespace and the CRD so far
             try:
                 outcome = await ensure(self._manager.kube, complete(manifest), manifest, dry_run=dry_run)
                 if not dry_run:
@@ -265,7 +301,9 @@ class Enrolment:
             await update_status(kube, host, lambda now: now.status.but(host_key_fingerprint=pin))
 
     def _advice(self, host: SSHHost) -> list[str]:
-        notes = []
+        notes: list[str] = []
+        if host.spec.adoption:
+            return notes
         if not any(each.selects(host) for each in self._caches.classes):
             notes.append("no SSHNodeClass selects it yet; `kpssh init` makes one that selects every host")
         if host.spec.power and host.spec.power.policy == "Manual":
@@ -277,18 +315,3 @@ def _next_step(error: SSHError) -> str:
     if isinstance(error, AuthFailed):
         return "; `--copy-key` puts it there with your own ssh"
     return ", or run `kpssh init`" if isinstance(error, SecretNotFound) else ""
-
-
-def _copy_key(host: SSHHost, key: str) -> None:
-    """Installs the key with the user's ssh, which has their keys and agent, and can ask for a password."""
-    spec, jump = host.spec, host.spec.jump
-    address = jump and (f"[{jump.address}]" if ":" in jump.address else jump.address)
-    way = ["-J", f"{jump.user}@{address}:{jump.port}"] if jump else []
-    argv = ["ssh", *way, "-p", str(spec.port), "-l", spec.user, "--", spec.address, _AUTHORIZE]
-    try:
-        # Discard its output, because ours may be manifests.
-        status = subprocess.run(argv, input=f"{key}\n".encode(), stdout=subprocess.DEVNULL).returncode
-    except OSError as error:
-        raise SSHError(f"cannot run ssh to copy the key: {error.strerror}") from None
-    if status:
-        raise SSHError(f"your ssh could not copy the key; check that `ssh {spec.user}@{spec.address}` works")

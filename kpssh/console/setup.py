@@ -28,6 +28,7 @@ from kpssh.provider.host.cluster_info import published_cluster
 from kpssh.ssh.keys import load_private_key, new_private_key
 
 ACTIVATION_SECRET = "ssm-activation"
+CONSOLIDATE_AFTER = "2m"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Wishes:
     taint: bool | None = None
     private_key: bytes | None = field(default=None, repr=False)
     passphrase: bytes | None = field(default=None, repr=False)
+    adopting: bool = False
+    """The hosts have joined before, so they need no bootstrap token and no activation."""
+    has_pool: bool = False
+    """Another class and pool serve them, so none is made."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,8 @@ def profile_for(wishes: Wishes, found: Survey) -> str:
 
 def _class_spec(wishes: Wishes, found: Survey) -> Json:
     profile, endpoint = profile_for(wishes, found), wishes.endpoint or found.endpoint
+    if profile == names.EXISTING:
+        return {"joinProfileRef": {"name": profile}}
     cluster = {"cluster": {"endpoint": endpoint}} if endpoint else {}
     spec: Json = {"joinProfileRef": {"name": profile}, **cluster}
     variables = {}
@@ -104,7 +111,8 @@ def _class_spec(wishes: Wishes, found: Survey) -> Json:
     if profile == "k3s-agent" and "+k3s" in found.version:
         variables["k3sVersion"] = found.version
     if profile == "nodeadm-ssm":
-        spec |= {"providerIDSource": "Adopt", "joinSecretRef": {"name": ACTIVATION_SECRET}}
+        spec["providerIDSource"] = "Adopt"
+        spec |= {} if wishes.adopting else {"joinSecretRef": {"name": ACTIVATION_SECRET}}
         variables["k8sVersion"] = ".".join(found.version.lstrip("v").split(".")[:2])
         if region := re.search(r"\.([a-z0-9-]+)\.eks\.amazonaws\.com", endpoint or ""):
             variables["region"] = region[1]
@@ -124,7 +132,7 @@ def _taints(tainted: bool) -> Json:
 def _class_changes(wishes: Wishes, spec: Json, held: Json) -> Json:
     """The patch for an existing class. Detected values only fill gaps: a new version would replace every
     Node."""
-    changes: Json = {"cluster": spec["cluster"]} if wishes.endpoint else {}
+    changes: Json = {"cluster": spec["cluster"]} if wishes.endpoint and "cluster" in spec else {}
     detected = spec.get("vars", {}) if wishes.profile else {}
     gaps = {key: value for key, value in detected.items() if key not in held.get("vars", {})}
     if variables := gaps | dict(wishes.variables):
@@ -155,7 +163,7 @@ def objects(wishes: Wishes, found: Survey, held: Json | None = None) -> list[tup
         **_taints(careful if wishes.taint is None else wishes.taint),
         "expireAfter": "Never",
     }
-    disruption = {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": "2m"}
+    disruption = {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": CONSOLIDATE_AFTER}
     pool_spec = {"template": {"spec": template}, "disruption": disruption}
     pool = manifest(NodePool.API_VERSION, NodePool.KIND, wishes.name, spec=pool_spec)
     try:
@@ -164,7 +172,7 @@ def objects(wishes: Wishes, found: Survey, held: Json | None = None) -> list[tup
         raise KpsshError(f"check --endpoint (https://HOST:PORT) and --var: {describe(error)}") from None
     return [
         (manifest("v1", "Namespace", wishes.namespace), {}),
-        *((binding, {}) for binding in bootstrap_rbac()),
+        *((binding, {}) for binding in bootstrap_rbac() if not wishes.adopting),
         *((each, {}) for each in profiles),
         (node_class, {"spec": _class_changes(wishes, spec, held or {})}),
         (pool, {} if wishes.taint is None else {"spec": {"template": {"spec": _taints(wishes.taint)}}}),
@@ -190,9 +198,13 @@ async def _key_secret(kube: Kube, wishes: Wishes) -> tuple[Json, str]:
                 f"Secret {held.key} holds another key; leave --key out, or replace the Secret's privateKey"
             )
         public = public_key_of(held)
-    values = {"privateKey": key, "passphrase": wishes.passphrase}
+    return key_manifest(wishes.namespace, key, wishes.passphrase), public
+
+
+def key_manifest(namespace: str, key: bytes, passphrase: bytes | None) -> Json:
+    values = {"privateKey": key, "passphrase": passphrase}
     data = {name: base64.b64encode(value).decode() for name, value in values.items() if value}
-    return manifest("v1", "Secret", KEY_SECRET, wishes.namespace, data=data), public
+    return manifest("v1", "Secret", KEY_SECRET, namespace, data=data)
 
 
 async def initialize(
@@ -215,6 +227,14 @@ async def initialize(
         raise KpsshError(f"profile {node_class['spec']['joinProfileRef']['name']} needs {flags}")
     if (taken := await stored(kube, pool)) and not NodePool.model_validate(taken).ours:
         raise KpsshError(f"NodePool {wishes.name} is another provider's; choose another name with --name")
+    if (
+        wishes.adopting
+        and held
+        and not wishes.has_pool
+        and held["spec"]["joinProfileRef"]["name"] != wishes.profile
+    ):
+        raise KpsshError(f"SSHNodeClass {wishes.name} exists, and has another profile than {wishes.profile}")
+    steps = steps[:-2] if wishes.has_pool else steps
     definitions = crds(karpenter=not found.shared)
     if not dry_run:
         await install_crds(kube, karpenter=True)

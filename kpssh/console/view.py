@@ -8,7 +8,7 @@ from enum import StrEnum
 from kpssh.api import karpenter
 from kpssh.api.base import Json
 from kpssh.api.conditions import READY
-from kpssh.api.host import HostState, SSHHost
+from kpssh.api.host import ADOPTION_PENDING, ADOPTION_REFUSED, HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerState
@@ -59,6 +59,9 @@ _OTHERWISE = {
 
 def phase_of(host: SSHHost) -> HostPhase:
     power = _OF_POWER.get(host.status.power.state) if host.status.power else None
+    ready = host.status.condition(READY)
+    if host.state == HostState.UNHEALTHY and ready and ready.reason == ADOPTION_PENDING:
+        return power or (HostPhase.FAULTY if host.status.holds(ADOPTION_REFUSED) else HostPhase.PENDING)
     return _OF_A_CLAIM.get(host.state) or power or _OTHERWISE.get(host.state, HostPhase.PENDING)
 
 
@@ -83,6 +86,8 @@ def remark(host: SSHHost, now: datetime) -> str:
     status, ready = host.status, host.status.condition(READY)
     if status.power and status.power.state == PowerState.FAILED:
         return status.power.message
+    if (refused := status.condition(ADOPTION_REFUSED)) and refused.status == "True":
+        return refused.message
     if phase_of(host) == HostPhase.PARKED or (host.holds.blocker and not host.holds.request):
         return "parked" + "".join(f" by {hold}" for hold in host.holds.parks[:1])
     should_answer = phase_of(host) in (HostPhase.FAULTY, HostPhase.JOINED, HostPhase.JOINING)

@@ -145,10 +145,16 @@ def _membership(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
 
 
 def _kept_node(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
-    if host.status.claim_ref or (node := kept_nodes(snapshot.nodes).get(host.key)) is None:
+    if host.status.claim_ref or (node := kept_nodes(snapshot.nodes).get(host.key)) is None or not node.kept:
         return []
     lift = f"; `kubectl uncordon {node.name}` lets the host join again" if node.cordoned_by_others else ""
     return [("Node", f"{node.name} is kept, because {node.annotations[names.KEPT]}{lift}")]
+
+
+def _adoption(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
+    if not any(node.adopted_as for node in snapshot.nodes if node.name == host.name) or host.released:
+        return []
+    return [("Adopted", f"`kpssh host release {host.name}` gives it back")]
 
 
 def _health(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
@@ -201,10 +207,10 @@ def _power(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
 def why_host(fleet: FleetSnapshot, host: SSHHost) -> Answer:
     snapshot, phase = fleet.snapshot, phase_of(host)
     kept = _kept_node(host, snapshot)
-    details = [*kept, *_membership(host, snapshot), *_health(host, snapshot)]
+    details = [*_adoption(host, snapshot), *kept, *_membership(host, snapshot), *_health(host, snapshot)]
     details += [*_holds(host), *_power(host, snapshot)]
     summary = f"is {phase.lower()}" + (" and being removed" if host.deleting else "")
-    if host.name in fleet.billed and phase == HostPhase.FAULTY and not kept:
+    if host.name in fleet.billed and phase == HostPhase.FAULTY and not (kept or host.adopted):
         summary += ", and has a Node with no claim"
     return Answer(
         f"host {host.name}", summary, details, warnings=[*fleet.outages(host.segment), *fleet.refusals]

@@ -29,11 +29,17 @@ def untainting(node: Node) -> Json | None:
     return {"spec": {"taints": others}} if len(others) < len(node.spec.taints) else None
 
 
-def closing(node: Node) -> Json | None:
-    """The status patch that sets allocatable pods to 0, which keeps out even pods that tolerate a cordon."""
-    return None if node.status.allocatable.get("pods") == "0" else {"status": {"allocatable": {"pods": "0"}}}
+def closing(node: Node, room: int = 0) -> Json | None:
+    """The status patch that lowers allocatable pods, which keeps out even pods that tolerate a cordon."""
+    return _allowing(node, str(room))
 
 
 def reopening(node: Node) -> Json | None:
     """The status patch that undoes `closing`. Without it a starting kubelet would reject its static pods."""
-    return None if closing(node) else {"status": {"allocatable": {"pods": node.status.capacity.get("pods")}}}
+    return _allowing(node, node.status.capacity.get("pods")) if node.silent or not closing(node) else None
+
+
+def _allowing(node: Node, pods: str | None) -> Json | None:
+    return (
+        None if node.status.allocatable.get("pods") == pods else {"status": {"allocatable": {"pods": pods}}}
+    )

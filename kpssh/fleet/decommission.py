@@ -1,5 +1,7 @@
 """Prepares a fleet for uninstalling kpssh: every host ends up awake, parked and out of the cluster.
 
+An adopted worker is released instead, and so stays in it.
+
 It only places a hold on each host, and the running processes do the work. Those holds are all of its
 state, so it can be interrupted, run again or undone.
 """
@@ -40,7 +42,7 @@ def _is_down(host: SSHHost) -> bool:
 
 def is_kept_down(host: SSHHost) -> bool:
     """Someone else has parked the host and may be working on its hardware, so a drain must not wake it."""
-    others = {hold.owner for hold in host.holds.parks} - {holds.DRAIN, holds.POWER}
+    others = {hold.owner for hold in host.holds.parks} - {*holds.RELEASING, holds.POWER}
     return holds.HOOK in others or bool(others and _is_down(host))
 
 
@@ -76,6 +78,8 @@ def unrest(host: SSHHost, wake: bool) -> str | None:
     if membership and not host.status.claim_ref:
         cause = membership.leave_error or host.status.last_probe_error
         return f"has yet to run `leave` ({cause}); {give_up}" if cause else "is leaving"
+    if names.RELEASE in host.metadata.finalizers:
+        return f"is being given back; if it cannot be, run `kpssh host release --force {host.name}`"
     held = host.status.claim_ref or names.FINALIZER in host.metadata.finalizers
     if held and host.owed_switching:
         return f"has yet to be switched ({power.message}); {give_up}"
@@ -145,6 +149,9 @@ async def _delete_claims(
         )
         if not (claim.deleting or claim.uid in served or unlaunched):
             waiting.append(f"NodeClaim {claim.name} has no host in this namespace; check --namespace")
+        elif not claim.drains:
+            waiting.append(f"NodeClaim {claim.name} is going, and its worker stays in the cluster")
+            await kube.delete(claim)
         elif claim.deleting or await kube.delete(claim):
             drained = claim.status.condition(karpenter.DRAINED)
             why = f": {drained.message}" if drained and drained.message else ""
@@ -173,4 +180,6 @@ async def _finalizers(kube: Kube, namespace: str, is_alone: bool) -> list[str]:
 def summary(hosts: list[SSHHost]) -> str:
     down = [host.name for host in hosts if is_kept_down(host) or _is_down(host)]
     asleep = f"; still asleep: {', '.join(down)}" if down else ""
-    return f"{len(hosts)} parked and out of the cluster{asleep}"
+    workers = sum(bool(host.spec.adoption) for host in hosts)
+    released = f", {workers} released" if workers else ""
+    return f"{len(hosts) - workers} parked and out of the cluster{released}{asleep}"

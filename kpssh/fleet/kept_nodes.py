@@ -1,4 +1,4 @@
-"""Disposes of a Node whose host has left: it is kept if it holds data, and deleted otherwise."""
+"""Disposes of a Node whose host has left: it is deleted, unless it is adopted or holds data."""
 
 from kpssh.api import names
 from kpssh.api.base import Json
@@ -7,6 +7,7 @@ from kpssh.api.core import Node
 from kpssh.api.host import SSHHost
 from kpssh.api.storage import LonghornReplica, PersistentVolume, PersistentVolumeClaim
 from kpssh.api.values.duration import utcnow
+from kpssh.fleet import adopted_nodes
 from kpssh.fleet.cordon import closing, cordoning
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.client import Kube
@@ -15,8 +16,7 @@ from kpssh.kube.writes import combined, remove_finalizer, update
 from kpssh.planner.state.anchors import Anchors
 from kpssh.planner.state.taints import DISRUPTED, OUT_OF_SERVICE
 
-# The value of the labels that kpssh adds to a kept Node. It removes only labels with this value.
-OURS = "kpssh"
+_EXCLUDED = {names.EXCLUDE_DISRUPTION: adopted_nodes.PASSING_LABELS[names.EXCLUDE_DISRUPTION]}
 
 
 async def current_anchors(manager: Manager) -> Anchors:
@@ -34,6 +34,9 @@ async def keep_or_delete(manager: Manager, node: Node, host: SSHHost | str, *, s
     """Returns whether the Node was kept. `host` is only a name if the SSHHost is gone. `stopped` means that
     the kubelet is known to have stopped."""
     host_name, present = (host, None) if isinstance(host, str) else (host.name, host)
+    if node.adopted:
+        await _keep_adopted(manager.kube, node, stopped)
+        return True
     if not (reason := (await current_anchors(manager)).reason_to_keep(node, present)):
         await delete_node(manager.kube, node)
         return False
@@ -54,6 +57,12 @@ async def keep_node(
     await update(manager.kube, node, lambda now: combined(cordoning(now), _keeping(now, notes)))
 
 
+async def _keep_adopted(kube: Kube, node: Node, stopped: bool) -> None:
+    if stopped:
+        node = await update(kube, node, lambda now: combined(closing(now), _silence(now)), "status")
+    await update(kube, node, adopted_nodes.keeping)
+
+
 def _silence(node: Node) -> Json | None:
     """Marks the Node Ready=Unknown now. The control plane would send it traffic for up to another minute."""
     if (ready := node.status.condition(READY)) and ready.status == "Unknown":
@@ -72,7 +81,7 @@ def _keeping(node: Node, notes: dict[str, str]) -> Json | None:
         "metadata": {
             "annotations": {**notes, names.NODE_CLAIM: None},
             # Without this label, a mostly sleeping cluster would stop evicting pods from failed Nodes.
-            "labels": {names.INITIALIZED: None} | ({} if excluded else {names.EXCLUDE_DISRUPTION: OURS}),
+            "labels": {names.INITIALIZED: None} | ({} if excluded else _EXCLUDED),
             "finalizers": [each for each in meta.finalizers if each != names.TERMINATION],
             "ownerReferences": [each for each in meta.owner_references if each.kind != "NodeClaim"],
         },

@@ -2,7 +2,7 @@
 
 If the kubelet cannot be stopped the Node is deleted all the same, because the Node is what is
 billed. `membership` then stays, which keeps the host out of the pool until a `leave` has run.
-A Node that holds data is never deleted: see `kept_nodes`.
+A Node that is adopted or holds data is never deleted: see `kept_nodes`.
 """
 
 from kpssh.api import attribution, names, transitions
@@ -39,6 +39,9 @@ async def leave(manager: Manager, access: Access, host: SSHHost) -> Failure | No
     """Takes a `Leaving` host out of the cluster and releases it. Returns the error if `leave` failed."""
     runner, membership = PhaseRunner(manager.kube, access, host), attribution.membership_of(host)
     failure: Failure | None = None
+    if host.adopted and not await _may_stop_worker(manager, host):
+        await release_finalizer(manager.kube, await runner.write(transitions.detach))
+        return None
     try:
         if membership.leave_ended and membership.leave_error:
             raise SSHError(membership.leave_error)
@@ -61,6 +64,12 @@ async def leave(manager: Manager, access: Access, host: SSHHost) -> Failure | No
         )
         raise
     return failure
+
+
+async def _may_stop_worker(manager: Manager, host: SSHHost) -> bool:
+    """An adopted worker's kubelet keeps running if its Node has gone, or someone has uncordoned it."""
+    node = await manager.kube.get(Node, host.name)
+    return bool(node and attribution.is_ours(node, host) and (node.spec.unschedulable or node.silent))
 
 
 async def look_before_leaving(manager: Manager, access: Access, host: SSHHost) -> bool:

@@ -45,13 +45,19 @@ class Verdict:
     work: tuple[Work, ...] = ()
 
 
-def judge(host: SSHHost, seen: Observation, nodes: list[Node], peers: Iterable[SSHHost]) -> Verdict:
+def judge(
+    host: SSHHost,
+    seen: Observation,
+    nodes: list[Node],
+    peers: Iterable[SSHHost],
+    namesake: Node | None = None,
+) -> Verdict:
     """Interprets an observation. `nodes` may be this host's, and `peers` may be confused with it."""
     conflict = identity_conflict(host.but(status=with_identity(host, seen)), peers)
     if (facts := seen.facts) is None:
         return Verdict(conflict)
     kubelets = tuple(kubelet.unit for kubelet in facts.kubelets if kubelet.active)
-    return Verdict(conflict, foreign_kubelet(host, facts, nodes), kubelets, facts.work)
+    return Verdict(conflict, foreign_kubelet(host, facts, nodes, namesake), kubelets, facts.work)
 
 
 def with_identity(host: SSHHost, seen: Observation) -> HostStatus:

@@ -1,20 +1,24 @@
-"""Finds errands, which wake a kept Node that no pod waits for: a DaemonSet rollout, or a volume to delete."""
+"""Finds errands, which wake a kept Node that no pod waits for: a rollout, a volume or a certificate."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 
 from kpssh.api import names
 from kpssh.api.core import DaemonSet, Node
+from kpssh.api.host import SSHHost
+from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
 from kpssh.api.storage import PersistentVolume
 from kpssh.planner.plan import Launch
 from kpssh.planner.rules.requirements import selects
+from kpssh.planner.state.adopted import has_workload
 from kpssh.planner.state.anchors import Anchors
 from kpssh.planner.state.cluster import Cluster
 from kpssh.planner.state.launchable_hosts import affordable
 from kpssh.planner.state.parsed_pods import NODE_NAME, parse_pod
 from kpssh.planner.state.snapshot import Snapshot
-from kpssh.planner.state.taints import DISRUPTED, OUT_OF_SERVICE
+from kpssh.planner.state.taints import DISRUPTED, OUT_OF_SERVICE, UNREACHABLE
 
 _GENERATION, _POD_GENERATION = "deprecated.daemonset.template.generation", "pod-template-generation"
 
@@ -52,13 +56,24 @@ def counts(daemon_set: DaemonSet, node: Node) -> bool:
     return (
         selects(wishes.node_selector, labels)
         and any(selects(term, labels) for term in wishes.node_terms)
-        and all(map(spec.tolerates, (DISRUPTED, OUT_OF_SERVICE)))
+        and all(map(spec.tolerates, (UNREACHABLE,) if node.adopted else (DISRUPTED, OUT_OF_SERVICE)))
         and all(each.effect == "PreferNoSchedule" or spec.tolerates(each) for each in taints)
     )
 
 
 def _rollout_name(daemon_set: DaemonSet) -> str:
     return f"DaemonSet/{daemon_set.key}@{daemon_set.annotations.get(_GENERATION, '')}"
+
+
+def renewal(host: SSHHost, now: datetime) -> str | None:
+    """The errand that lets a kubelet renew its certificate. With an expired one it could not return."""
+    due = host.status.certificate_due_time
+    return f"Certificate/{host.name}@{due:%Y%m%d%H%M}" if due and due <= now else None
+
+
+def is_called_back(node: Node, pods: Iterable[Pod], node_class: SSHNodeClass | None) -> bool:
+    """Whether someone has uncordoned a sleeping adopted worker, or bound a pod to it by name."""
+    return node.adopted and node.dormant and (not node.spec.unschedulable or has_workload(pods, node_class))
 
 
 def open_errands(snapshot: Snapshot) -> set[str]:
@@ -69,20 +84,31 @@ def open_errands(snapshot: Snapshot) -> set[str]:
         if is_rolling(each) or each.status.number_available < each.status.desired_number_scheduled
     )
     volumes = filter(awaits_deletion, snapshot.volumes)
-    return {*map(_rollout_name, unfinished), *(f"PersistentVolume/{each.name}" for each in volumes)}
+    renewals = filter(None, (renewal(host, snapshot.now) for host in snapshot.hosts))
+    return {
+        *map(_rollout_name, unfinished),
+        *(f"PersistentVolume/{each.name}" for each in volumes),
+        *renewals,
+    }
 
 
-def errand_launches(snapshot: Snapshot) -> Iterator[tuple[Launch, list[str]]]:
+def errand_launches(
+    snapshot: Snapshot, called_back: Collection[str] = ()
+) -> Iterator[tuple[Launch, list[str]]]:
     """The hosts to bring back, within the limits, each with the names of its errands.
 
     A Node with a Longhorn replica comes back to stay, with no errand: its volume's pod may run anywhere, so
-    no pending pod would ever ask for it. A static pool takes it back only when it is short.
+    no pending pod would ever ask for it. A static pool takes it back only when it is short. So do the Nodes
+    in `called_back`.
     """
     rolling = rollouts(snapshot)
     anchors = Anchors(snapshot.nodes, filter(awaits_deletion, snapshot.volumes), (), snapshot.replicas)
-    due, needed = {}, set()
-    for sleeper in (each for each in snapshot.nodes if each.dormant):
+    renewals = {host.name: errand for host in snapshot.hosts if (errand := renewal(host, snapshot.now))}
+    due, needed = {}, set(called_back)
+    # An adopted worker's kubelet starts at boot, and only a claim then keeps it up for the errand.
+    for sleeper in (each for each in snapshot.nodes if each.dormant or (each.kept and each.adopted)):
         errands = {_rollout_name(each) for each in rolling if counts(each, sleeper)}
+        errands |= {renewals[sleeper.name]} if sleeper.name in renewals else set()
         errands |= {f"PersistentVolume/{each.name}" for each in anchors.volumes_on(sleeper)}
         if errands := errands - set(sleeper.annotations.get(names.ERRANDS_GIVEN_UP, "").split(",")):
             due[sleeper.name] = sorted(errands)

@@ -26,7 +26,7 @@ def caught_up(host: SSHHost, facts: Facts, nodes: list[Node], now: datetime) -> 
 def _inherited(host: SSHHost, facts: Facts, nodes: list[Node]) -> HostStatus:
     """At our first look, a kubelet on a host that karpenter-provider-ssh has installed counts as ours."""
     status = host.status
-    if not (status.installed_profile and attribution.is_blank(host)):
+    if host.spec.adoption or not (status.installed_profile and attribution.is_blank(host)):
         return status
     membership = attribution.membership_of(host)
     booted = [node for node in nodes if facts.boot_id and node.boot_id == facts.boot_id]

@@ -12,7 +12,7 @@ from prometheus_client import Gauge, Histogram
 
 from kpssh.api.conditions import READY
 from kpssh.api.core import Node, Secret
-from kpssh.api.host import ZOMBIE, HostStatus, SSHHost
+from kpssh.api.host import ADOPTION_PENDING, ZOMBIE, HostStatus, SSHHost
 from kpssh.api.values.duration import utcnow
 from kpssh.fleet.observation import Observation
 from kpssh.fleet.runtime.manager import Manager
@@ -34,7 +34,7 @@ SHARE = Gauge("kpssh_probe_hosts", "The hosts that this probe looks after.")
 SLOTS = 24
 SLOT_SECONDS = 0.5
 # Faults that soon clear by themselves, so they are probed often. Retrying a failed login invites a ban.
-_PASSING = ("Unreachable", "Halting", "ClockSkew")
+_PASSING = ("Unreachable", "Halting", "ClockSkew", ADOPTION_PENDING)
 
 
 class Prober:
@@ -88,6 +88,9 @@ class Prober:
         SHARE.set(len(self._share))
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        host = self._mine(node.name) if (node := new or old) else None
+        if host and host.spec.adoption and _adoption_terms(old) != _adoption_terms(new):
+            self._probes.add(host.name)
         for node in filter(None, (old, new)):
             for host in self._caches.hosts_of(node):
                 if host.name in self._share and not host.status.claim_ref:
@@ -191,7 +194,7 @@ class Prober:
         if (
             ready
             and ready.status == "False"
-            and ready.reason != ZOMBIE
+            and ready.reason not in (ZOMBIE, ADOPTION_PENDING)
             and (not was or was.reason != ready.reason)
         ):
             events.warning(new, ready.reason, ready.message)
@@ -199,6 +202,10 @@ class Prober:
 
 def _marks(host: SSHHost | None) -> object:
     return host and (host.status.identity, host.status.stranger, host.status.observed_boot_id)
+
+
+def _adoption_terms(node: Node | None) -> object:
+    return node and (node.adopted_as, node.boot_id, node.ready)
 
 
 def _calls_for_probe(old: SSHHost, new: SSHHost) -> bool:

@@ -48,13 +48,15 @@ def from_watches(host: SSHHost, nodes: list[Node], now: datetime) -> HostStatus:
     return marked.status if admits else settled
 
 
-def from_probe(host: SSHHost, result: Facts | SSHError, nodes: list[Node], now: datetime) -> HostStatus:
+def from_probe(
+    host: SSHHost, result: Facts | SSHError, nodes: list[Node], now: datetime, namesake: Node | None = None
+) -> HostStatus:
     """`from_observation` for a host with no peers, as `host add` probes it before it is registered."""
     if isinstance(result, SSHError):
         seen = Observation(result.presence, 0, 0, error=result)
     else:
         seen = Observation(Presence.LOGGED_IN, 0, 0, result)
-    return from_observation(host, seen, judge(host, seen, nodes, ()), nodes, now)
+    return from_observation(host, seen, judge(host, seen, nodes, (), namesake), nodes, now)
 
 
 def from_observation(
@@ -112,6 +114,7 @@ def _with_facts(host: SSHHost, facts: Facts, now: datetime) -> HostStatus:
         observed_capacity=quantities(found),
         observed_arch=facts.arch,
         host_key_fingerprint=facts.fingerprint,
+        certificate_due_time=_renewal_due(facts) if host.adopted else None,
         # Forget the learned allocatable when the capacity changes, as after a memory upgrade.
         learned=host.status.learned if host.status.observed_capacity in (None, quantities(found)) else None,
     )
@@ -125,6 +128,14 @@ def _with_facts(host: SSHHost, facts: Facts, now: datetime) -> HostStatus:
         return status.without_condition(CAPACITY_DRIFT)
     message = f"the host has less than spec.capacity declares: {', '.join(short)}; lower it, or remove it"
     return status.with_condition(CAPACITY_DRIFT, True, now, "BelowDeclared", message)
+
+
+def _renewal_due(facts: Facts) -> datetime | None:
+    """A running kubelet renews its certificate after 70 to 90% of its life."""
+    if facts.certificate is None:
+        return None
+    begins, ends = facts.certificate
+    return (ends - (ends - begins) / 10).replace(microsecond=0)
 
 
 def _unfit(host: SSHHost, facts: Facts, verdict: Verdict, now: datetime) -> tuple[str, str] | None:

@@ -286,6 +286,21 @@ print_work() {
   printf 'inhibitors=%.16000s\n' "${value:-unknown}"
 }
 
+# Prints the certificate that the kubelet renews by itself, without the key that shares its file.
+print_certificate() {
+  for file in "$root"/var/lib/kubelet/pki/kubelet-client-current.pem "$root"/var/lib/k0s/kubelet/pki/kubelet-client-current.pem; do
+    [ -r "$file" ] || continue
+    value=''
+    while read -r key; do
+      case $key in
+        '-----BEGIN CERTIFICATE-----') value='certificate=' ;;
+        '-----END CERTIFICATE-----') echo "$value" && return ;;
+        *) value=${value:+$value$key} ;;
+      esac
+    done <"$file"
+  done
+}
+
 has_memory_cgroup() {
   if [ -r /sys/fs/cgroup/cgroup.controllers ]; then
     read -r value </sys/fs/cgroup/cgroup.controllers
@@ -308,7 +323,7 @@ probe() {
   extra="$extra${value:+ last_phase=$value}"
   ! has_memory_cgroup || cgroup=1
   [ "$(systemctl is-system-running 2>/dev/null)" != stopping ] || stopping=1
-  more=$({ PATH=$PATH:/usr/sbin:/sbin && print_identity; print_uptime; print_work; } 2>/dev/null) ||
+  more=$({ PATH=$PATH:/usr/sbin:/sbin && print_identity; print_uptime; print_certificate; print_work; } 2>/dev/null) ||
     extra="$extra work=unknown"
   set -f
   # One write, so that it is one packet. `extra` holds a line in each word.

@@ -16,6 +16,7 @@ from kpssh.fleet.installations import rival
 from kpssh.fleet.runtime.manager import Manager, Work
 from kpssh.fleet.snapshots import HOST_WORK, planning_caches
 from kpssh.kube.errors import NotLeader
+from kpssh.provider.adoption.controller import Adoption
 from kpssh.provider.collectors import export_metrics
 from kpssh.provider.disruption.controller import DisruptionController
 from kpssh.provider.disruption.repair import Repair
@@ -73,6 +74,7 @@ async def _serve(manager: Manager) -> None:
             DisruptionController(manager, provisioner, meter),
             meter,
             KeptNodes(manager),
+            Adoption(manager),
             Repair(manager),
             Pauses(manager),
         ):

@@ -46,7 +46,8 @@ def class_fault(
         return "SelectorError", f"spec.hostSelector: {fault}"
     if not any(map(node_class.selects, hosts)):
         message = "no SSHHost in the pool namespace matches spec.hostSelector; add one with `kpssh host add`"
-        return "NoHosts", message
+        adopt = "no adopted worker matches spec.hostSelector; adopt one with `kpssh host adopt`"
+        return "NoHosts", adopt if node_class.adopts else message
     return None
 
 

@@ -67,7 +67,9 @@ class Billing:
         return {
             ("vcpus", pool): vcpus,
             ("price", pool): price,
-            ("zombie", ""): 0 if host.status.claim_ref or all(node.kept for node in nodes) else vcpus,
+            ("zombie", ""): 0
+            if host.status.claim_ref or all(node.kept or node.adopted for node in nodes)
+            else vcpus,
         }
 
     def _set(self, name: str, rates: Rates) -> None:

@@ -49,7 +49,7 @@ class Orphans:
             self._leases.add(new.name)
 
     def _host_name(self, node: Node) -> str | None:
-        """The name of the Node's host, from its providerID or, if it was adopted, from its annotations."""
+        """The name of the Node's host, from its providerID or, if another set that, from its annotations."""
         if node.spec.provider_id.startswith(names.PROVIDER_SCHEME):
             ours = node.spec.provider_id.startswith(self._prefix)
             return node.spec.provider_id.removeprefix(self._prefix) if ours else None
@@ -62,6 +62,7 @@ class Orphans:
         if (
             node is None
             or node.kept
+            or node.adopted_as
             or not (host_name := self._host_name(node))
             or caches.hosts.get(host_name)
         ):

@@ -93,6 +93,12 @@ class Zombies:
             if not await self._is_stale(host):
                 return None
             host = await self._take_from_dead_claim(host)
+        if (
+            host.state != HostState.LEAVING
+            and self._caches.is_given_back(host)
+            and self._caches.adopted_node(host)
+        ):
+            return None
         host = await revoke_token(kube, host)
 
         nodes = self._caches.nodes_of(host)
@@ -101,7 +107,7 @@ class Zombies:
             await release_finalizer(kube, host)
             return None
         # A kept Node is never deleted, so it is no reason to retry sooner.
-        nodes = [node for node in nodes if not node.kept]
+        nodes = [node for node in nodes if not (node.kept or node.adopted)]
         if host.deleting and names.ABANDON in host.annotations and not nodes:
             await remove_finalizer(kube, host, names.FINALIZER)
             return None
@@ -143,6 +149,8 @@ class Zombies:
         def decide(current: SSHHost) -> HostStatus:
             if current.status.claim_ref != ref:
                 raise transitions.Illegal(f"host {host.name} has another claim now")
+            if self._caches.adopted_node(current) and current.state != HostState.LEAVING:
+                return transitions.detach(current)  # it has not been drained, so it gets a new claim
             return transitions.reap(current, attribution.membership_of(current))
 
         host = await update_status(self._manager.kube, host, decide)

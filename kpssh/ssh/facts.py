@@ -1,6 +1,8 @@
 """Reads what the probe printed. A login script may have printed anything around it."""
 
+import base64
 import re
+from datetime import datetime
 
 from kpssh.ssh.errors import ProbeFailed
 from kpssh.ssh.hardware import read_identity, read_macs, valid_mac
@@ -67,7 +69,20 @@ def parse_facts(output: bytes, fingerprint: str) -> Facts:
         disk=number("disk") or None,
         hostname=extra.get("hostname"),
         last_phase=LastPhase(last[1], last[2], int(last[3])) if last else None,
+        certificate=_validity(dict(lines).get("certificate")),
     )
+
+
+def _validity(encoded: str | None) -> tuple[datetime, datetime] | None:
+    if not encoded:
+        return None
+    from cryptography import x509
+
+    try:
+        certificate = x509.load_der_x509_certificate(base64.b64decode(encoded))
+    except ValueError:
+        return None
+    return certificate.not_valid_before_utc, certificate.not_valid_after_utc
 
 
 def _kubelet(value: str) -> Kubelet:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, auto
 from typing import Literal
 
@@ -55,7 +56,7 @@ class Phase:
     script: str
     env: Mapping[str, str] = field(repr=False)
     timeout: float
-    fence: str  # the SSHHost's UID: the host remembers the last epoch under this name
+    fence: str  # the SSHHost's UID: the host remembers the last epoch under this name. Empty is no fence
     epoch: int
     signature: str | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)  # values to keep out of errors
@@ -110,3 +111,6 @@ class Facts:
     disk: int | None = None  # bytes of the file system under /var/lib
     hostname: str | None = None
     last_phase: LastPhase | None = None
+    certificate: tuple[datetime, datetime] | None = (
+        None  # when the kubelet's client certificate begins and ends
+    )

@@ -46,7 +46,7 @@ def load_input(target: Target, seconds: int) -> bytes:
 
 def phase_input(target: Target, phase: Phase, seconds: float) -> bytes:
     """`seconds` is what is left of the phase's timeout."""
-    if not (_WORD.fullmatch(phase.name) and _WORD.fullmatch(phase.fence) and phase.epoch >= 0):
+    if not (_WORD.fullmatch(phase.name) and _WORD.fullmatch(phase.fence or "none") and phase.epoch >= 0):
         raise Refused(f"phase {phase.name!r} with fence {phase.fence!r} and epoch {phase.epoch} is malformed")
     script = _encode(phase.script, f"the {phase.name} script")
     params = [_param(name, value, target.verified) for name, value in phase.env.items()]

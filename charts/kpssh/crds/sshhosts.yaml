@@ -98,6 +98,14 @@ spec:
                 - name
                 type: object
                 description: A Secret with `privateKey`, and optionally `passphrase` and `knownHost`.
+              adoption:
+                enum:
+                - KeepNode
+                - DeleteNode
+                type: string
+                description: |-
+                  Adopts the running Node of the same name. `KeepNode` keeps it while the host is out. `DeleteNode` is
+                  for EKS Hybrid Nodes, which are billed while they exist.
               nodeAddress:
                 maxLength: 45
                 type: string
@@ -304,6 +312,11 @@ spec:
             x-kubernetes-validations:
             - message: execMode Verified needs at least one entry in trustedSigners
               rule: self.execMode != 'Verified' || (has(self.trustedSigners) && size(self.trustedSigners) > 0)
+            - message: adoption cannot be changed; delete the SSHHost, which releases an adopted worker
+              rule: 'has(self.adoption) ? has(oldSelf.adoption) && self.adoption == oldSelf.adoption : !has(oldSelf.adoption)'
+            - message: an adopted worker takes no capacity, nodeLabels or nodeTaints; its Node has them
+              rule: '!has(self.adoption) || self.adoption != ''KeepNode'' || !has(self.capacity) && (!has(self.nodeLabels)
+                || size(self.nodeLabels) == 0) && (!has(self.nodeTaints) || size(self.nodeTaints) == 0)'
           status:
             properties:
               conditions:
@@ -536,6 +549,11 @@ spec:
                 format: date-time
                 type: string
                 description: When its Node was last under memory, disk or PID pressure.
+              certificateDueTime:
+                format: date-time
+                type: string
+                description: When an adopted worker's kubelet must run, to renew its client certificate before that
+                  expires.
               hostKeyFingerprint:
                 type: string
                 description: The pinned host key. Clear it to accept a new one.

@@ -90,7 +90,9 @@ spec:
                 required:
                 - name
                 type: object
-                description: The SSHJoinProfile that joins them.
+                description: |-
+                  The SSHJoinProfile that joins them. With `existing` the class selects only adopted workers, and with
+                  any other it selects none.
               vars:
                 description: Values for the scripts, as `KPSSH_VAR_<key>`.
                 maxProperties: 64

@@ -3,6 +3,8 @@
 from kpssh.cli.common.lazy import lazy_app
 
 COMMANDS: dict[str, str] = {
+    "adopt": "Take over workers that are already in the cluster.",
+    "release": "Give adopted workers back.",
     "add": "Connect to hosts, and register them.",
     "import": "Register the hosts of an Ansible inventory, a CSV file or a list.",
     "rm": "Drain hosts, and remove them.",
@@ -17,4 +19,4 @@ COMMANDS: dict[str, str] = {
     "harden": "Print a script that locks a host's login to signed scripts.",
 }
 
-app = lazy_app("kpssh.cli.host", COMMANDS, "Add, remove, park and power hosts.")
+app = lazy_app("kpssh.cli.host", COMMANDS, "Adopt, add, remove, park and power hosts.")

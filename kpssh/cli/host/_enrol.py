@@ -1,4 +1,4 @@
-"""What `add` and `import` share: a flag for each field of a host, and the registering itself."""
+"""What `add`, `import` and `adopt` share: a flag for each field of a host, and the registering itself."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,6 +23,10 @@ KeySecret = Annotated[
     str | None, flag("NAME", "The Secret with the SSH key. Default: pool-ssh-key.", "--secret")
 ]
 Device = Annotated[str | None, flag("NAME", "The PowerDevice; see `kpssh device add`.", "--device")]
+Outlets = Annotated[
+    str | None, flag("OUTLETS", "One for each host, in order: 3, or 1-4,7. Default: ask the device.")
+]
+Windows = Annotated[list[str] | None, flag("WINDOW", "When to be on: '0 8 * * 1-5 for 10h in Europe/Paris'.")]
 Policy = Annotated[str | None, flag("POLICY", "Manual (default), OnDemand or Scheduled.", "--policy")]
 IdleAfter = Annotated[str | None, flag("DURATION", "Under OnDemand, sleep after this. Default: 10m.")]
 IdleWatts = Annotated[str | None, flag("WATTS", "The idle draw, for the savings figure.")]
@@ -73,9 +77,9 @@ def enrol(
         from kpssh.fleet.runtime.manager import open_manager
 
         async with open_manager("cli", settings) as manager:
-            return await Enrolment(manager, say, note).run(
-                checked, probe=probe, copy_key=copy_key, dry_run=dry_run
-            )
+            enrolment = Enrolment(manager, say, note)
+            await enrolment.check(checked, probe=probe, copy_key=copy_key, dry_run=dry_run)
+            return await enrolment.write(dry_run=dry_run)
 
     if probe or not dry_run:
         manifests = asyncio.run(run())

@@ -26,15 +26,11 @@ def add(
     cpu: Annotated[str | None, flag("CPUS", "With --memory, what the host lends. Default: all.")] = None,
     memory: Annotated[str | None, flag("SIZE", "Such as 4Gi.")] = None,
     device: shared.Device = None,
-    outlet: Annotated[
-        str | None, flag("OUTLETS", "One for each host, in order: 3, or 1-4,7. Default: ask the device.")
-    ] = None,
+    outlet: shared.Outlets = None,
     policy: shared.Policy = None,
     idle_after: shared.IdleAfter = None,
     idle_watts: shared.IdleWatts = None,
-    window: Annotated[
-        list[str] | None, flag("WINDOW", "When to be on: '0 8 * * 1-5 for 10h in Europe/Paris'.")
-    ] = None,
+    window: shared.Windows = None,
     segment: shared.Segment = None,
     secret: shared.KeySecret = None,
     node_address: Annotated[str | None, flag("IP", "What its Node advertises. Default: the address.")] = None,

@@ -24,7 +24,8 @@ def rm(
 ) -> None:
     """Drain hosts, make them leave the cluster, and delete their SSHHosts.
 
-    What was installed stays on them; `kpssh host uninstall` removes it.
+    What was installed stays on them; `kpssh host uninstall` removes it. An adopted worker is released, and
+    not drained.
     """
     import asyncio
 

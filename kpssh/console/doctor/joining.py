@@ -149,7 +149,9 @@ async def _endpoint(manager: Manager, node_class: SSHNodeClass, snapshot: Snapsh
 
 
 async def endpoints(manager: Manager, snapshot: Snapshot) -> AsyncIterator[Finding]:
-    for finding in await asyncio.gather(*(_endpoint(manager, each, snapshot) for each in snapshot.classes)):
+    for finding in await asyncio.gather(
+        *(_endpoint(manager, each, snapshot) for each in snapshot.classes if not each.adopts)
+    ):
         if finding:
             yield finding
 

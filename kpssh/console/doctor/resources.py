@@ -8,7 +8,7 @@ from datetime import datetime
 
 from kpssh.api import names
 from kpssh.api.conditions import READY
-from kpssh.api.host import ZOMBIE, HostState, HostStatus, SSHHost
+from kpssh.api.host import ADOPTION_PENDING, ADOPTION_REFUSED, ZOMBIE, HostState, HostStatus, SSHHost
 from kpssh.api.karpenter import DRIFTED, NodePool, TemplateSpec
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerState
@@ -63,11 +63,11 @@ def hosts(found: Iterable[SSHHost], snapshot: Snapshot) -> Iterator[Finding]:
         ready, backoff = host.status.condition(READY), host.status.backoff
         # The Secrets check reports a missing Secret once, so do not repeat it for each host.
         if ready and ready.status == "False" and not host.parked:
-            if ready.reason not in ("SecretNotFound", "Halting", ZOMBIE):
+            if ready.reason not in ("SecretNotFound", "Halting", ZOMBIE, ADOPTION_PENDING):
                 yield from_message(subject, ready.message, more)
         elif backoff and backoff.lasts(snapshot.now, host.metadata.generation):
             yield error(f"{subject} is backed off: {backoff.message}", more)
-        for kind in (ZOMBIE, CAPACITY_DRIFT):
+        for kind in (ZOMBIE, CAPACITY_DRIFT, ADOPTION_REFUSED):
             if (condition := host.status.condition(kind)) and condition.status == "True":
                 yield from_message(subject, condition.message, more, Level.WARNING)
 
@@ -139,6 +139,11 @@ def pools(snapshot: Snapshot) -> Iterator[Finding]:
         )
 
 
+def _adopting(snapshot: Snapshot) -> set[str]:
+    """The classes of adopted workers, to which a pool's taints and expiry do not apply."""
+    return {each.name for each in snapshot.classes if each.adopts}
+
+
 def _barriers(pool: NodePool) -> set[str]:
     return {str(taint) for taint in pool.spec.template.spec.taints if taint.effect != "PreferNoSchedule"}
 
@@ -147,7 +152,7 @@ def overlaps(snapshot: Snapshot) -> Iterator[Finding]:
     """Finds pools that compete with another provider's for the same pods, for lack of a taint of their
     own."""
     dynamic = [pool for pool in snapshot.pools if pool.spec.replicas is None]
-    for pool in (each for each in dynamic if each.ours):
+    for pool in (each for each in dynamic if each.ours and each.class_name not in _adopting(snapshot)):
         if rivals := [each.name for each in dynamic if not each.ours and _barriers(pool) <= _barriers(each)]:
             taints = [each.dump() for each in pool.spec.template.spec.taints]
             taints.append({"key": names.POOL_TAINT, "effect": "NoSchedule"})
@@ -161,7 +166,8 @@ def overlaps(snapshot: Snapshot) -> Iterator[Finding]:
 
 def expiry(snapshot: Snapshot) -> Iterator[Finding]:
     for pool in snapshot.pools:
-        if pool.ours and pool.spec.template.spec.expire_after == _DEFAULT_EXPIRY:
+        expires = pool.ours and pool.class_name not in _adopting(snapshot)
+        if expires and pool.spec.template.spec.expire_after == _DEFAULT_EXPIRY:
             yield warning(
                 f"NodePool {pool.name} has the default expireAfter, {_DEFAULT_EXPIRY}, so every node is "
                 "drained after 30 days only to join again",
@@ -198,6 +204,7 @@ def essentials(snapshot: Snapshot) -> Iterator[Finding]:
         ("k8s-app", "kube-dns"): ("CoreDNS", sleepers),
     }
     healed = [_at_its_best(host, snapshot.now) for host in snapshot.hosts]
+    # CoreDNS is moved off an adopted worker like any other pod, and its label keeps kpssh off.
     cluster = Cluster(replace(snapshot, hosts=healed, claims=(), nodes=(), dead_segments=frozenset()))
     seen = set()
     for pod in snapshot.pods:

@@ -4,12 +4,14 @@ import json
 import shlex
 from collections.abc import Iterator
 
-from kpssh.api import names
+from kpssh.api import holds, names
+from kpssh.api.transitions import is_claimable
 from kpssh.console.doctor.findings import Finding, warning
 from kpssh.console.words import some
 from kpssh.planner.disruption.moving import requests_nothing
-from kpssh.planner.errands import counts, errand_launches, rollouts
+from kpssh.planner.errands import counts, errand_launches, renewal, rollouts
 from kpssh.planner.state.anchors import kept_nodes
+from kpssh.planner.state.launchable_hosts import can_wake
 from kpssh.planner.state.pending import movable
 from kpssh.planner.state.snapshot import Snapshot
 
@@ -41,11 +43,25 @@ def real_use(snapshot: Snapshot) -> Iterator[Finding]:
 def kept(snapshot: Snapshot) -> Iterator[Finding]:
     hosts = {host.key for host in snapshot.hosts}
     for key, node in sorted(kept_nodes(snapshot.nodes).items()):
-        if key not in hosts:
+        if key not in hosts and node.adopted:
+            yield warning(
+                f"Node {node.name} was adopted, but its SSHHost {key} is gone",
+                f"switch its machine on, and run `kubectl uncordon {node.name}`",
+            )
+        elif key not in hosts:
             yield warning(
                 f"Node {node.name} is kept for its data, but its SSHHost {key} is gone",
                 f"add the host again, or give the data up with `kubectl delete node {node.name}`",
             )
+    names_of_nodes = {node.name for node in snapshot.nodes}
+    for host in (each for each in snapshot.hosts if each.adopted and not each.status.claim_ref):
+        fix = f"run `kpssh host wake {host.name}`, and `kpssh host auto {host.name}` afterwards"
+        if host.name not in names_of_nodes and host.holds.of(holds.POWER):
+            yield warning(f"the Node of the sleeping worker {host.name} was deleted, so no pod wakes it", fix)
+        elif renewal(host, snapshot.now) and not (
+            can_wake(host, snapshot.now) or is_claimable(host, snapshot.now)
+        ):
+            yield warning(f"the kubelet of {host.name} must run soon, or its certificate expires", fix)
     for daemon_set in rollouts(snapshot):
         counted = [node for node in snapshot.nodes if node.dormant and counts(daemon_set, node)]
         coming = {claim.host_name for claim in snapshot.claims} | {

@@ -63,6 +63,8 @@ class Caches:
         """What is wrong with each object that had to be ignored, by kind and key."""
         self.usage = Usage()
         """Empty, unless this process measures it."""
+        self.may_lack_crds = False
+        """Whether a kind that the cluster lacks counts as empty, for a command that installs the CRDs."""
         self._patient = patient
         self._kube = kube
         self._events = events
@@ -81,7 +83,9 @@ class Caches:
         """Waits until each informer has listed its kind. Before that, an empty cache means nothing."""
         for informer in informers:
             while not informer.synced.is_set():
-                if isinstance(informer.last_error, NotFound) and self._is_being_torn_down():
+                if isinstance(informer.last_error, NotFound) and (
+                    self.may_lack_crds or self._is_being_torn_down()
+                ):
                     informer.synced.set()
                 elif informer.last_error and not self._patient:
                     raise informer.last_error
@@ -223,7 +227,7 @@ class Caches:
     def judge(self, host: SSHHost, seen: Observation) -> Verdict:
         boot_id = seen.facts.boot_id if seen.facts else None
         peers = self.lookalikes(host.but(status=with_identity(host, seen)))
-        return judge(host, seen, self.nodes_like(host, boot_id), peers)
+        return judge(host, seen, self.nodes_like(host, boot_id), peers, self.nodes.get(host.name))
 
     def nodes_like(self, host: SSHHost, boot_id: str | None = None) -> list[Node]:
         """Every Node that may be this host's, except dormant ones. `attribution` decides which really are."""
@@ -236,8 +240,20 @@ class Caches:
         return [
             node
             for node in found.values()
-            if not (node.released or node.dormant) and (node.kept or node.uid != ended or ended == current)
+            if not (node.released or node.dormant)
+            and (node.kept or node.adopted or node.uid != ended or ended == current)
         ]
+
+    def adopted_node(self, host: SSHHost) -> Node | None:
+        """The Node that bears the marks of this host's adoption, dormant or not."""
+        node = self.nodes.get(host.name)
+        return node if node and node.adopted_as and attribution.named_host(node) == host.key else None
+
+    def is_given_back(self, host: SSHHost) -> bool:
+        """Whether to release the host. An EKS Hybrid Node that is still joining leaves like any other."""
+        return host.released and (
+            host.adopted or self.adopted_node(host) is not None or not host.status.claim_ref
+        )
 
     def node_of(self, claim: NodeClaim) -> Node | None:
         """The claim's registered Node."""

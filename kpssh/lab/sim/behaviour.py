@@ -49,6 +49,7 @@ class Behaviour(BaseModel):
     allocatable: dict[str, str] = {}
     extended: dict[str, str] = {}
     conditions: dict[str, str] = {}
+    certificate: str = ""
     pods_start: bool = True
     pods_terminate: bool = True
 

@@ -66,6 +66,7 @@ class SimControl:
         allocatable={}           {"memory": "1Gi"}: in place of what was promised
         extended={}              {"nvidia.com/gpu": "1"}: give it to `add` for at once, to `set` for later
         conditions={}            {"NetworkUnavailable": "False"}: more conditions on the Node
+        certificate=""           its client certificate, as base64 DER
         pods_start=True          pods_terminate=True
 
     A state has: name, address, port, fingerprint, powered, halted, up, boot_id, phase (the one that is
@@ -121,6 +122,10 @@ class SimControl:
     def reboot(self, name: str) -> None:
         """Presses reset. A kubelet that is enabled registers again."""
         self._call("act", name=name, action="reboot")
+
+    def join_by_hand(self, name: str, unit: str = "kubelet", provider_id: str = "") -> None:
+        """Makes it a worker that someone else has joined, with a Node of its own name."""
+        self._call("join_by_hand", name=name, unit=unit, provider_id=provider_id)
 
     def start_kubelet(self, name: str) -> None:
         """Enables and restarts the kubelet of the last join, as a person might."""

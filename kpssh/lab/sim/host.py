@@ -38,6 +38,7 @@ class Host:
         self.installed = False
         self.config: KubeletConfig | None = None
         self.kubelet_enabled = False
+        self.unit = "kubelet"
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Runs `work` until it ends or the host goes down, whatever becomes of any connection."""
@@ -123,6 +124,11 @@ class Host:
         self.kubelet = SimulatedKubelet(
             self.api, self._pods, self.config, self.boot_id, lambda: self.behaviour, self.record
         )
+
+    def join_by_hand(self, address: str, unit: str, provider_id: str) -> None:
+        self.unit = unit
+        self.config = KubeletConfig(self.name, provider_id, {"KPSSH_NODE_ADDRESS": address}, certified=True)
+        self.enable_kubelet()
 
     def stop_kubelet(self) -> None:
         if self.kubelet and self.config:

@@ -44,14 +44,17 @@ def admit(host: Host, request: Request) -> None:
 
 def probe(host: Host) -> str:
     behaviour = host.behaviour
-    state = "active" if host.kubelet or behaviour.foreign_kubelet == "kubelet" else "inactive"
+    own = "active" if host.kubelet else "inactive"
+    state = (
+        "active" if behaviour.foreign_kubelet == "kubelet" else own if host.unit == "kubelet" else "inactive"
+    )
     lines = [behaviour.cpus, behaviour.memory // 1024, _MACHINES.get(behaviour.arch, behaviour.arch), state]
     if not behaviour.old_shim:
         if behaviour.foreign_kubelet:
             lines.append(f"unit={behaviour.foreign_kubelet},active,enabled")
             lines.append(f"kubelet_server={behaviour.foreign_server or ''}")
         if behaviour.foreign_kubelet != "kubelet":
-            lines.append(f"unit=kubelet,{state},{'enabled' if host.kubelet_enabled else 'disabled'}")
+            lines.append(f"unit={host.unit},{own},{'enabled' if host.kubelet_enabled else 'disabled'}")
         if host.kubelet and host.config:
             lines.append(f"kubelet_server={host.config.get('CLUSTER_ENDPOINT') or host.api.server}")
         machine = behaviour.machine or host.name
@@ -68,6 +71,7 @@ def probe(host: Host) -> str:
             "uptime_cs": int((monotonic() - host.booted) * 100),
             "disk": DISK,
             "last_phase": host.last_phase,
+            "certificate": behaviour.certificate,
             "clock": int(utcnow().timestamp() + behaviour.clock_skew),
         }
         lines += [f"{key}={value}" for key, value in facts.items()]
@@ -142,8 +146,21 @@ async def _script(host: Host, request: Request) -> str | None:
         await host.changed.wait()
     failure = host.behaviour.fail.get(phase)
     if failure is None or host.behaviour.half_fail:
-        _take_effect(host, phase, request.env)
+        # It runs no script, so it tells those of the profile `existing` by what they mention.
+        if "worker_unit" in request.script or "/var/lib/kpssh/last-phase" in request.script:
+            _on_worker(host, phase)
+        else:
+            _take_effect(host, phase, request.env)
     return failure
+
+
+def _on_worker(host: Host, phase: PhaseName) -> None:
+    if phase == "join" and not host.kubelet:
+        host.enable_kubelet()
+    elif phase == "leave":
+        host.stop_kubelet()
+    elif phase == "uninstall":
+        host.last_phase = ""
 
 
 def _take_effect(host: Host, phase: PhaseName, env: dict[str, str]) -> None:

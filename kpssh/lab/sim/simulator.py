@@ -60,6 +60,10 @@ class Simulator:
     def do_act(self, name: str, action: str) -> None:
         getattr(self._find(name).host, action)()
 
+    def do_join_by_hand(self, name: str, unit: str, provider_id: str) -> None:
+        sshd = self._find(name)
+        sshd.host.join_by_hand(sshd.identity()["address"], unit, provider_id)
+
     def do_set(self, name: str, behaviour: Json) -> None:
         host = self._find(name).host
         host.behave(host.behaviour.but(behaviour))

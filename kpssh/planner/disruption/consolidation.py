@@ -72,7 +72,7 @@ class Consolidation:
         )
         if launches is None:
             return Note(candidates[0], self._why_no_room(candidates), "Unconsolidatable")
-        if risk := self._risk(candidates):
+        if risk := self.risk(candidates):
             return Note(candidates[0], risk, "Unconsolidatable")
         for made in (launch.offer for launch in launches):
             if fewer := self._keeping_one(candidates, made.price):
@@ -88,7 +88,7 @@ class Consolidation:
                 return Note(candidates[0], message, "Unconsolidatable")
         return self._balanced(Command("Underutilized", candidates, launches))
 
-    def _risk(self, candidates: Sequence[Candidate]) -> str | None:
+    def risk(self, candidates: Sequence[Candidate]) -> str | None:
         moved = (pod for candidate in candidates for pod in candidate.movable)
         return self._view.landings.risk(moved, [candidate.host_name for candidate in candidates])
 
@@ -101,7 +101,7 @@ class Consolidation:
         for pod in sorted(candidate.movable, key=lambda each: each.key) if pinned else ():
             for key in pinned.keys() & pod.claim_keys:
                 return f"pod {pod.key} uses PersistentVolume {pinned[key]}, which is pinned to it"
-        return self._risk(candidates) or _NO_ROOM + (", by what they use" if view.snapshot.usage.pods else "")
+        return self.risk(candidates) or _NO_ROOM + (", by what they use" if view.snapshot.usage.pods else "")
 
     def _keeping_one(self, candidates: Sequence[Candidate], price: float) -> list[Candidate] | None:
         """The candidates to remove if one of them, at no more than `price`, can take the others' pods."""
@@ -113,7 +113,7 @@ class Consolidation:
         others = [candidate for candidate in candidates if candidate is not kept]
         if view.launches_for(others, avoid=self._avoided, keep_spreads=True) is None:
             return None
-        return None if self._risk(others) else others
+        return None if self.risk(others) else others
 
     def _balanced(self, command: Command) -> Command | Note:
         """Applies the `Balanced` policy pool by pool. Each bears its share of the replacement's price."""

@@ -52,6 +52,8 @@ def drift(
     now: datetime,
 ) -> tuple[str, str] | None:
     """The drift's reason and message. A deleted class or profile is not drift: nothing could replace it."""
+    if host and host.adopted:
+        return None  # joining again would change nothing
     ca = node_class and node_class.status.ca_digest
     if ca and claim.annotations.get(names.CA_DIGEST, ca) != ca:
         return CA_DRIFT, "the cluster's CA has changed since the host joined"

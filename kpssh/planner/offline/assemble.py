@@ -114,7 +114,7 @@ def assemble(objects: Objects, now: datetime) -> Snapshot:
     fields["hosts"] = [_probed(host, now) for host in objects[SSHHost]]
     owners = {claim.status.provider_id: claim for claim in objects[NodeClaim]}
     fields["nodes"] = [
-        node if node.kept else _registered(node, owners.get(node.spec.provider_id), now)
+        node if node.kept or node.adopted else _registered(node, owners.get(node.spec.provider_id), now)
         for node in objects[Node]
     ]
     return Snapshot(now, **fields)

@@ -20,6 +20,7 @@ from kpssh.planner.state.parsed_pods import NODE_NAME, node_terms
 # A selector on these labels does not pin a volume to a Node, even if only one Node happens to match.
 _SHARED_LABELS = (names.ARCH, names.OS, names.INSTANCE_TYPE, names.NODE_POOL, names.CAPACITY_TYPE)
 _SHARED_ENDINGS = ("zone", "zone-id", "region")
+ADOPTED_WORKER = "it is an adopted worker"
 
 
 def pins(volume: PersistentVolume) -> Iterator[tuple[str, str]]:
@@ -79,9 +80,11 @@ class Anchors:
         return self.replica_on(node)
 
     def reason_to_keep(self, node: Node, host: SSHHost | None) -> str | None:
-        """Why to keep the Node: it holds data, or has a person's cordon and a host that can rejoin."""
+        """Why to keep the Node: it is adopted, holds data, or has a person's cordon and a host to rejoin."""
         if node.deleting:
             return None
+        if node.adopted:
+            return ADOPTED_WORKER
         cordoned = node.cordoned_by_others and host and not host.deleting
         return self.data_on(node) or ("someone has cordoned it" if cordoned else None)
 
@@ -113,5 +116,5 @@ def as_kept(node: Node, claim: NodeClaim, host: SSHHost) -> Node:
 
 
 def kept_nodes(nodes: Iterable[Node]) -> Mapping[str, Node]:
-    """The kept Nodes, by the key of the host that each waits for."""
+    """The kept and the adopted Nodes, by the key of their host."""
     return {key: node for node in nodes if (key := keeper(node))}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
+from kpssh.api.core import Node
 from kpssh.api.holds import FORCE_SLEEP, SLEEP
 from kpssh.api.host import HostState, SSHHost
 from kpssh.api.karpenter import NodePool
@@ -12,6 +13,7 @@ from kpssh.api.power import PowerState
 from kpssh.api.transitions import is_claimable
 from kpssh.api.values.quantity import amounts
 from kpssh.planner.rules.requirements import satisfies
+from kpssh.planner.state.adopted import is_open, once_woken
 from kpssh.planner.state.anchors import kept_nodes
 from kpssh.planner.state.nodes import Account, PlannedNode, Stage, future_labels
 from kpssh.planner.state.offers import Offer, agrees, host_label_keys, offer, personal_use, preference
@@ -75,10 +77,18 @@ def _obstacle(host: SSHHost, claimable: bool, snapshot: Snapshot) -> str | None:
         return "backed off"
     if claimable or can_wake(host, snapshot.now):
         known = host.spec.capacity or host.status.observed_capacity or {}
-        return None if "cpu" in known and "memory" in known else "of unknown capacity"
+        return None if host.adopted or ("cpu" in known and "memory" in known) else "of unknown capacity"
     if _power_state(host) == PowerState.FAILED:
         return "with a power fault"
     return "parked" if host.parked else _STATES.get(host.state, "awaiting a probe")
+
+
+def _obstacle_of_node(host: SSHHost, kept: Node | None) -> str | None:
+    if kept is None:
+        return "without its Node" if host.adopted else None
+    if kept.cordoned_by_others:
+        return "cordoned"
+    return IN_USE if kept.adopted and is_open(kept) else None
 
 
 def affordable(charges: Mapping[Account, int], balances: Mapping[Account, int]) -> bool:
@@ -109,8 +119,7 @@ class LaunchableHosts:
         for host in sorted(snapshot.hosts, key=lambda each: each.name):
             claimable = host.status.claim_ref is None and is_claimable(host, snapshot.now)
             obstacle = _obstacle(host, claimable, snapshot) or (IN_USE if host.name in named else None)
-            if not obstacle and (kept := self._kept.get(host.key)) and kept.cordoned_by_others:
-                obstacle = "cordoned"
+            obstacle = obstacle or _obstacle_of_node(host, self._kept.get(host.key))
             found = [] if obstacle else self._nodes_of_host(host, wake=not claimable)
             self.nodes += found
             if not found:
@@ -181,12 +190,17 @@ class LaunchableHosts:
             charges = self._charges(pool.name, made.capacity) | {LAUNCHES: 1}
             if wake and power and self._devices.get(power.device_ref.name) and not _draws_power(host, now):
                 charges[f"PowerDevice {power.device_ref.name}", "maxPowered"] = 1
+            if kept and kept.adopted:
+                labels, taints, allocatable = once_woken(kept, host)
+            else:
+                labels = future_labels(remembered | made.labels, host.name) | node_names(kept)
+                taints, allocatable = made.taints + taints_once_woken(kept), made.allocatable
             node = PlannedNode(
                 host.name,
                 Stage.SPARE,
-                future_labels(remembered | made.labels, host.name) | node_names(kept),
-                made.taints + taints_once_woken(kept),
-                made.allocatable,
+                labels,
+                taints,
+                allocatable,
                 made.capacity,
                 offer=made,
                 wake=wake,

@@ -13,6 +13,7 @@ from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import INITIALIZED, REGISTERED, NodeClaim
 from kpssh.api.values.quantity import Amounts, amounts
 from kpssh.planner.memo import once_for_each
+from kpssh.planner.state.adopted import is_open, once_woken
 from kpssh.planner.state.offers import Offer, offer
 from kpssh.planner.state.parsed_pods import NODE_NAME
 from kpssh.planner.state.remembered import node_names, remembered_labels
@@ -60,7 +61,8 @@ class PlannedNode:
 
     @property
     def pool(self) -> str:
-        return self.labels.get(names.NODE_POOL, "")
+        pool = self.offer and self.offer.pool
+        return pool.name if pool else self.labels.get(names.NODE_POOL, "")
 
 
 def future_labels(labels: Mapping[str, str], host_name: str) -> dict[str, str]:
@@ -104,6 +106,8 @@ def _joining(
     now: datetime,
 ) -> PlannedNode:
     """A joining node as it will be once ready: without its initial taints, and with its expected devices."""
+    if existing and existing.adopted:
+        return PlannedNode(name, Stage.JOINING, *once_woken(existing, host), existing=existing)
     kept = existing if existing and existing.kept else None
     labels = {**remembered_labels(host, kept), **(promised.labels if promised else {}), **claim.labels}
     labels = labels | (existing.labels if existing and not kept else {})
@@ -146,7 +150,7 @@ def _from_claim(
         node = _joining(claim, name, host, existing, promised, now)
     node.claim = claim
     node.capacity = _capacity(claim) or (promised.capacity if promised else {})
-    if claim.deleting:
+    if claim.deleting and claim.drains:
         node.stage = Stage.LEAVING
     return node
 
@@ -188,4 +192,5 @@ def present_nodes(snapshot: Snapshot) -> Iterator[PlannedNode]:
         unusable = (
             names.NODE_CLASS in existing.labels or existing.kept or existing.has_taint(names.UNREGISTERED)
         )
-        yield _from_node(existing, name, Stage.CLOSED if unusable else Stage.SETTLED)
+        usable = is_open(existing) if existing.adopted else not unusable
+        yield _from_node(existing, name, Stage.SETTLED if usable else Stage.CLOSED)

@@ -35,9 +35,9 @@ class Offer:
 
     @property
     def taints(self) -> tuple[Taint, ...]:
-        """The pool's taints and the host's. The host's take precedence."""
+        """The pool's taints and the host's. The host's take precedence. An adopted worker gets no pool's."""
         own = self.host.spec.node_taints
-        pooled = self.pool.spec.template.spec.taints if self.pool else ()
+        pooled = self.pool.spec.template.spec.taints if self.pool and not self.host.spec.adoption else ()
         return (*(taint for taint in pooled if not any(map(taint.same, own))), *own) if own else pooled
 
 
@@ -81,7 +81,7 @@ def _host_labels(host: SSHHost, node_class: SSHNodeClass) -> dict[str, str]:
 
 
 def _allocatable(host: SSHHost, node_class: SSHNodeClass, capacity: Amounts) -> Amounts:
-    reserved = amounts(node_class.reserved)
+    reserved = {} if host.adopted else amounts(node_class.reserved)
     allocatable = {key: max(0, value - reserved.get(key, 0)) for key, value in capacity.items()}
     learned = host.status.learned
     if learned and learned.generation == host.metadata.generation:
@@ -167,6 +167,7 @@ def offer_for_claim(claim: NodeClaim, snapshot: Snapshot) -> Offer | None:
         if is_claimable(host, now)
         and node_class.selects(host)
         and host.name not in taken
+        and host.spec.adoption == claim.annotations.get(names.ADOPTED)
         # A claim's spec is immutable, so it must already list the host's taints.
         and all(any(map(taint.same, claim.spec.taints)) for taint in host.spec.node_taints)
         and host.segment not in snapshot.dead_segments

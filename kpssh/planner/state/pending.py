@@ -35,7 +35,7 @@ def started_at(pod: Pod) -> datetime | None:
     return started and min(max(started, pod.metadata.creation_timestamp or started), _LATEST)
 
 
-def _never_allows(budget: PodDisruptionBudget) -> bool:
+def never_allows(budget: PodDisruptionBudget) -> bool:
     return budget.spec.max_unavailable in (0, "0%") or budget.spec.min_available == "100%"
 
 
@@ -55,7 +55,7 @@ def pending_pods(snapshot: Snapshot) -> list[Pod]:
         for claim in snapshot.claims
         if claim.ours
         and (node := paired.get(claim.name))
-        and (claim.deleting or (node.deleting and not node.released))
+        and ((claim.deleting and claim.drains) or (node.deleting and not node.released))
     }
     return pods + list(_to_be_evicted(snapshot, draining))
 
@@ -72,7 +72,7 @@ def _to_be_evicted(snapshot: Snapshot, draining: Mapping[str, tuple[NodeClaim, N
         for name, (claim, node) in draining.items()
         if is_patient(claim, node, hosts.get(claim.host_name or ""))
     }
-    blocking = [budget for budget in snapshot.budgets if _never_allows(budget)]
+    blocking = [budget for budget in snapshot.budgets if never_allows(budget)]
     for pod in (each for each in snapshot.pods if each.spec.node_name in draining and each.reschedulable):
         node_class = classes.get(draining[pod.spec.node_name][0].class_name)
         awaited = not pod.deleting and (

@@ -29,6 +29,7 @@ def discover(node: Node, claim: NodeClaim, host: SSHHost, young: bool) -> Discov
         for key, value in node.labels.items()
         # A label that repeats the Node's name says nothing of a Node with another name.
         if key not in claim.labels and value != node.name and not key.startswith(_NOT_THE_MACHINES)
+        if not node.adopted
     }
     resources = {
         key: value

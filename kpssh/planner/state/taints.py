@@ -12,6 +12,7 @@ CORDON = Taint.model_construct(key="node.kubernetes.io/unschedulable", effect="N
 DISRUPTED = Taint(key=names.DISRUPTED, effect="NoSchedule")
 # Put on a kept Node, so that Kubernetes deletes its pods and most DaemonSets stop counting it.
 OUT_OF_SERVICE = Taint(key=names.OUT_OF_SERVICE, value="kpssh", effect="NoExecute")
+UNREACHABLE = Taint(key="node.kubernetes.io/unreachable", effect="NoSchedule")
 # For this long after a Node registers, any taint that its claim does not list is taken to be temporary.
 YOUTH = timedelta(minutes=3)
 # Cilium, Istio and some storage drivers name taints like this. A small board pulls their images slowly.
@@ -72,5 +73,7 @@ def _is_passing(taint: Taint, node: Node, claim: NodeClaim, now: datetime) -> bo
     is_ours = taint.key == names.DISRUPTED or (taint.same(CORDON) and not node.cordoned_by_others)
     if is_a_fault or is_ours or taint.effect == "PreferNoSchedule" or any(map(taint.same, claim.spec.taints)):
         return False
-    patience = _SLOW_STARTUP if any(word in taint.key for word in _STARTUP_WORDS) else YOUTH
+    # An adopted worker's other taints are its owner's.
+    usual = timedelta(0) if node.adopted_as and not node.registered else YOUTH
+    patience = _SLOW_STARTUP if any(word in taint.key for word in _STARTUP_WORDS) else usual
     return (registered := claim.status.since(REGISTERED)) is not None and now - registered < patience

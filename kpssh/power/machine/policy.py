@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from kpssh.api.holds import REQUESTS, WAKE, Hold
-from kpssh.api.power import HostPower
+from kpssh.api.power import HostPower, PowerStep
 from kpssh.api.values import cron
 from kpssh.api.values.duration import seconds, span
 from kpssh.power.machine import neighbours
@@ -44,7 +44,9 @@ def goal(view: PowerView) -> Goal:
         return Goal(Aim.KEEP, "Manual", "it is switched only on request")
     if in_window(power, view.wall):
         return Goal(Aim.ON, "InWindow", "one of its windows is open")
-    if host.status.membership and (host.deleting or power.policy == "OnDemand"):
+    # An adopted worker that has booted runs `leave` once more on its way to sleep.
+    is_owed = host.status.membership and not (host.adopted and view.status.step is PowerStep.PARKING)
+    if is_owed and (host.deleting or power.policy == "OnDemand"):
         # This holds even with no claim: a host that lost power while joined must be on to leave.
         return _JOINED
     if host.deleting:

@@ -13,6 +13,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 from kpssh.api import karpenter, names
+from kpssh.api.attribution import is_node_of
 from kpssh.api.karpenter import NodeClaim, Reason
 from kpssh.api.pod import Pod
 from kpssh.api.transitions import is_claimable
@@ -149,7 +150,8 @@ class Execution:
             raise CalledOff(f"the node of {candidate.name} has gone")
         try:
             await record_progress(kube, claim, (karpenter.DISRUPTION_REASON, True, reason, ""))
-            await update(kube, candidate.node, tainting)
+            # An adopted worker may have been released since, and nothing would lift the taint.
+            await update(kube, candidate.node, lambda now: tainting(now) if is_node_of(now, claim) else None)
         except NotFound:
             raise CalledOff(f"the node of {candidate.name} has gone") from None
 

@@ -1,7 +1,8 @@
-"""Runs `join`, `reboot` and `leave` over SSH, on the claimed hosts of this segment."""
+"""Runs `join`, `reboot` and `leave` over SSH, on the claimed hosts of this segment, and releases workers."""
 
 from kpssh.api import karpenter, names
 from kpssh.api.attribution import membership_of
+from kpssh.api.core import Node
 from kpssh.api.host import HostState, HostStatus, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.fleet.leave import leave
@@ -9,6 +10,7 @@ from kpssh.fleet.phases import PhaseRunner
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.tokens import revoke_token
 from kpssh.kube.queue import WorkQueue
+from kpssh.provider.adoption.release import release
 from kpssh.provider.host.join import Join, joined
 from kpssh.provider.host.reboot import reboot_if_asked
 
@@ -22,29 +24,44 @@ class HostController:
     async def run(self) -> None:
         caches = self._manager.caches
         async with self._access, self._queue:
-            with caches.hosts.on_change(self._host_changed), caches.claims.on_change(self._claim_changed):
+            with (
+                caches.hosts.on_change(self._host_changed),
+                caches.claims.on_change(self._claim_changed),
+                caches.nodes.on_change(self._node_changed),
+            ):
                 await forever()
 
     def _host_changed(self, _: SSHHost | None, new: SSHHost | None) -> None:
-        if new and new.status.claim_ref:
+        if new and (new.status.claim_ref or new.released):
             self._queue.add(new.name)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if (node := new or old) and (host := self._manager.caches.hosts.get(node.name)) and host.released:
+            self._queue.add(host.name)
 
     def _claim_changed(self, _: NodeClaim | None, new: NodeClaim | None) -> None:
         for host in self._manager.caches.hosts_by_claim_uid[new.uid] if new else ():
             self._queue.add(host.name)
 
-    async def _reconcile(self, name: str) -> None:
+    async def _reconcile(self, name: str) -> float | None:
         manager = self._manager
         host = manager.caches.hosts.get(name)
-        if host is None or host.status.claim_ref is None or not manager.in_segment(host):
-            return
-        claim = manager.caches.claims.get(host.status.claim_ref.name)
+        if host is None or not manager.in_segment(host):
+            return None
+        if manager.caches.is_given_back(host) and host.state != HostState.LEAVING:
+            return await release(manager, self._access, host)
+        await self._serve_claim(host)
+        return None
+
+    async def _serve_claim(self, host: SSHHost) -> None:
+        manager = self._manager
+        claim = manager.caches.claims.get(host.status.claim_ref.name if host.status.claim_ref else None)
         if claim is None or not host.serves(claim):
             # If the claim is really gone, the reaper releases the host.
             return
         if host.state == HostState.LEAVING:
             if failure := await leave(manager, self._access, host):
-                message = f"the Node is deleted, and the reaper will try `leave` again: {failure}"
+                message = f"it counts as out of the cluster, and the reaper will try `leave` again: {failure}"
                 manager.events.warning(host, "LeaveFailed", message)
         elif not (host.status.membership and host.status.membership.joined_at):
             await self._join(host, claim)

@@ -19,7 +19,7 @@ from kpssh.api.values.duration import utcnow
 from kpssh.api.values.quantity import amounts
 from kpssh.fleet.access import Access
 from kpssh.fleet.cordon import reopening
-from kpssh.fleet.phases import PhaseRunner, ready_phase, while_in
+from kpssh.fleet.phases import PhaseRunner, addresses, ready_phase, while_in
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.fleet.tokens import create_token, new_token, revoke_token
 from kpssh.kube.errors import ApiError, NotFound
@@ -70,6 +70,9 @@ class Join:
         if (profile := caches.profiles.get(spec.join_profile_ref.name)) is None:
             message = f"SSHJoinProfile {spec.join_profile_ref.name} does not exist"
             raise ProfileError(message, "ProfileNotFound")
+        if host.adopted:
+            inputs = replace(addresses(host), node_name=host.name, vars=spec.vars)
+            return _Recipe(node_class, profile, inputs)
         given = await class_inputs(self._manager, node_class, host)
         node_class = await record_ca(self._manager, node_class, given.cluster_ca)
         claim = self._claim = await restamp(self._manager, claim, host, node_class, profile)
@@ -103,7 +106,7 @@ class Join:
             node_pool=self._claim.pool_name,
             since=utcnow(),
             boot_id=facts.boot_id,
-            servers=(inputs.cluster_endpoint,),
+            servers=tuple(filter(None, [inputs.cluster_endpoint])),
             provider_id=inputs.provider_id or None,
             address=inputs.node_address,
         )
@@ -113,14 +116,15 @@ class Join:
         installed = {"installed_profile": profile.release, "installed_vars": recipe.node_class.vars_digest}
 
         runner.host = runner.check(await revoke_token(self._manager.kube, runner.host))
-        token_id, secret = new_token()
-        await runner.record(bootstrap_token_id=token_id, **installed)
-        await self._mint(token_id, secret)
-        with_token = replace(recipe, inputs=replace(inputs, bootstrap_token=f"{token_id}.{secret}"))
+        if not runner.host.adopted:
+            token_id, secret = new_token()
+            await runner.record(bootstrap_token_id=token_id, **installed)
+            await self._mint(token_id, secret)
+            recipe = replace(recipe, inputs=replace(inputs, bootstrap_token=f"{token_id}.{secret}"))
         for kept in self._manager.caches.kept_by_host[runner.host.key]:
             with suppress(NotFound):
                 await update(self._manager.kube, kept, reopening, "status")
-        await self._phase(with_token, "join", membership)
+        await self._phase(recipe, "join", membership, **installed)
         await self._finish(recipe.node_class)
 
     async def _look(self, node_name: str) -> Facts:
@@ -130,7 +134,7 @@ class Join:
         facts, verdict = seen.require_facts(), caches.judge(host, seen)
         if fault := verdict.conflict or verdict.foreign:
             raise fault
-        if self._resumed:
+        if self._resumed or host.adopted:
             return facts
         for node in filter(None, (*caches.nodes_of(host), caches.nodes.get(node_name))):
             # Registration would mistake an old Node for this claim's, or the kubelet would take it over.
@@ -173,7 +177,7 @@ class Join:
 
     async def _finish(self, node_class: SSHNodeClass) -> None:
         runner = self._runner
-        if self._resumed:
+        if self._resumed and not runner.host.adopted:
             await self._await_kubelet()
         # nodeadm finds the API server for itself, perhaps under another name than ours.
         seen = await runner.access.observe(runner.host)

@@ -6,6 +6,7 @@ then compete with the pending pods. It tolerates a cordon and they do not, so th
 
 from collections.abc import Iterable, Mapping
 
+from kpssh.api.base import Taint
 from kpssh.api.core import DaemonSet, Node
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pod import Pod
@@ -15,7 +16,7 @@ from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.writes import update
 from kpssh.planner.rules.requirements import selects
 from kpssh.planner.state.parsed_pods import NODE_NAME, parse_pod
-from kpssh.planner.state.taints import CORDON
+from kpssh.planner.state.taints import CORDON, taints_once_woken
 
 # Timeouts in seconds: a DaemonSet may never get its pod, or the Node may need a pod that the cordon blocks.
 ONCE_UNTAINTED, AT_MOST = 5.0, 120.0
@@ -23,18 +24,23 @@ ONCE_UNTAINTED, AT_MOST = 5.0, 120.0
 
 def due_daemon_sets(daemon_sets: Iterable[DaemonSet], claim: NodeClaim, node: Node) -> list[DaemonSet]:
     """The DaemonSets that will want room on this Node, and could not take it by preemption."""
-    labels = {**node.labels, **claim.labels, NODE_NAME: node.name}
-    return [each for each in daemon_sets if not each.deleting and _is_due(each, labels, claim)]
+    labels = {**node.labels, **({} if node.adopted else claim.labels), NODE_NAME: node.name}
+    taints = _lasting(claim, node)
+    return [each for each in daemon_sets if not each.deleting and _is_due(each, labels, taints)]
 
 
-def _is_due(daemon_set: DaemonSet, labels: Mapping[str, str], claim: NodeClaim) -> bool:
+def _lasting(claim: NodeClaim, node: Node) -> tuple[Taint, ...]:
+    return taints_once_woken(node) if node.adopted else claim.spec.taints
+
+
+def _is_due(daemon_set: DaemonSet, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
     spec = daemon_set.spec.template.spec
     wishes = parse_pod(Pod(metadata=daemon_set.metadata, spec=spec))
     return (
         not spec.priority_class_name.startswith("system-")
         and selects(wishes.node_selector, labels)
         and any(selects(term, labels) for term in wishes.node_terms)
-        and all(taint.effect == "PreferNoSchedule" or spec.tolerates(taint) for taint in claim.spec.taints)
+        and all(taint.effect == "PreferNoSchedule" or spec.tolerates(taint) for taint in taints)
     )
 
 
@@ -54,13 +60,13 @@ class Admission:
         missing = [
             each.key for each in due_daemon_sets(caches.daemon_sets, claim, node) if each.uid not in present
         ]
-        expected = (CORDON, *claim.spec.taints)
+        expected = (CORDON, *_lasting(claim, node))
         is_open = node.ready and all(any(map(taint.same, expected)) for taint in node.spec.taints)
         deadline = min(
             self._deadlines.get(claim.uid, now + AT_MOST), now + (ONCE_UNTAINTED if is_open else AT_MOST)
         )
         self._deadlines[claim.uid] = deadline
-        if missing and now < deadline:
+        if missing and now < deadline and node.spec.unschedulable:
             return f"the Node stays cordoned until DaemonSet {min(missing)} has its pod there", deadline - now
         await update(self._manager.kube, node, uncordoning)
         return None

@@ -11,6 +11,7 @@ from kpssh.api.values.duration import utcnow
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.queue import WorkQueue, soonest
 from kpssh.kube.writes import add_finalizer, update_status
+from kpssh.provider.adoption.claiming import take
 from kpssh.provider.nodeclaim.admission import Admission
 from kpssh.provider.nodeclaim.initialization import initialize
 from kpssh.provider.nodeclaim.launch import launch, serving_host
@@ -88,6 +89,10 @@ class NodeClaimController:
         if claim is None or not claim.ours:
             return None
         host = self._caches.hosts_by_claim_uid.first(claim.uid)
+        if host and host.state != HostState.LEAVING and self._caches.is_given_back(host):
+            return None
+        if host is None and names.ADOPTED in claim.annotations and not claim.deleting:
+            host = await take(manager, claim)
         if host is None and (wait := self._restoration.wait_of(claim)):
             return wait
         if claim.deleting:

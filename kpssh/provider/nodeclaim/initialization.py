@@ -56,11 +56,14 @@ async def initialize(
         manager.events.warning(claim, "ResourceGone", message)
         await retire(manager, claim, "insufficient_capacity")
         return None
+    if node.adopted and host.parked and node.cordoned_by_us:
+        return None  # it has a claim only so that it can be drained
     held_back = await admission.admit(claim, node)
     if waiting := unfinished(claim, node) or (held_back and ("AwaitingDaemonSets", held_back[0])):
         await record_progress(kube, claim, (karpenter.INITIALIZED, None, *waiting))
         return soonest(held_back[1] if held_back else None, grown_up)
-    await kube.patch(node, {"metadata": {"labels": {names.INITIALIZED: "true"}}}, unchanged=False)
+    if node.registered or not node.adopted_as:
+        await kube.patch(node, {"metadata": {"labels": {names.INITIALIZED: "true"}}}, unchanged=False)
     consistency = _consistency(claim, node)
     if not consistency[1]:
         manager.events.warning(claim, "FailedConsistencyCheck", consistency[3])
@@ -93,7 +96,7 @@ def _in_step(host: SSHHost, claim: NodeClaim, node: Node) -> HostStatus:
         status = status.but(last_pressure_time=pressure)
     real, promised = amounts(node.status.allocatable), amounts(claim.status.allocatable)
     short = {key: real[key] for key in _BUILT_IN if 0 < real.get(key, 0) < promised.get(key, 0)}
-    if not short:
+    if not short or node.adopted:
         return status
     learned = status.learned
     known = learned.allocatable if learned and learned.generation == host.metadata.generation else {}

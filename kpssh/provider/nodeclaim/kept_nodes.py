@@ -53,7 +53,7 @@ class KeptNodes:
     async def _reconcile(self, _: str) -> None:
         caches = self._caches
         anchors = Anchors(caches.nodes, caches.volumes, caches.volume_claims, caches.replicas)
-        for node in caches.nodes:
+        for node in (each for each in caches.nodes if not each.adopted):
             with suppress(NotFound):
                 if node.dormant and node.annotations.get(names.POOL_NAMESPACE) == caches.namespace:
                     await self._look_after(node, anchors)

@@ -8,7 +8,7 @@ from kpssh.api.karpenter import NodeClaim, NodePool
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.api.values.clock import monotonic
-from kpssh.api.values.duration import utcnow
+from kpssh.api.values.duration import NEVER, utcnow
 from kpssh.api.values.quantity import Amounts, quantities
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.fleet.snapshots import take_snapshot
@@ -39,7 +39,12 @@ def claim_manifest(made: Offer, requests: Amounts, annotations: dict[str, str] |
     assert pool
     template = pool.spec.template
     # Karpenter's schema refuses an empty taint value, so defaults are left out.
-    spec = template.spec.but(taints=made.taints).model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    own = template.spec.but(taints=made.taints)
+    if made.host.adopted:
+        # Its Node is what it is, whatever the pool says.
+        own, requests = own.but(startup_taints=(), expire_after=NEVER), {}
+    spec = own.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    adoption = made.host.spec.adoption
     return {
         "metadata": {
             "generateName": f"{pool.name[:_LONGEST_PREFIX].rstrip('.-')}-",
@@ -50,6 +55,7 @@ def claim_manifest(made: Offer, requests: Amounts, annotations: dict[str, str] |
                 **class_stamp(made.node_class),
                 names.HOST: made.host.name,
                 names.POOL_NAMESPACE: made.host.namespace,
+                **({names.ADOPTED: adoption} if adoption else {}),
                 **(annotations or {}),
             },
             "finalizers": [names.TERMINATION],
@@ -201,7 +207,7 @@ async def _record(manager: Manager, claim: NodeClaim, host: SSHHost, node_class:
     profile = caches.profiles.get(node_class.spec.join_profile_ref.name)
 
     def launched(current: NodeClaim) -> karpenter.NodeClaimStatus:
-        static = node_class.spec.provider_id_source == "Static"
+        static = node_class.spec.provider_id_source == "Static" or host.adopted
         provider_id = host.static_provider_id if static else None
         status = _promising(current, made, profile).but(provider_id=provider_id)
         waiting = f"host {host.name} is joining"

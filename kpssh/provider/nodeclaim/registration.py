@@ -8,8 +8,8 @@ from kpssh.api.karpenter import NodeClaim
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.api.transitions import Illegal
 from kpssh.api.values.clock import monotonic
+from kpssh.fleet import adopted_nodes
 from kpssh.fleet.cordon import cordoning
-from kpssh.fleet.kept_nodes import OURS
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.fleet.snapshots import until_segment_lost
 from kpssh.kube.writes import combined, update, update_status
@@ -28,12 +28,23 @@ async def register(manager: Manager, claim: NodeClaim, host: SSHHost, since: flo
         message = f"Nodes {', '.join(sorted(node.name for node in nodes))} all belong to host {host.name}"
         progress = (karpenter.REGISTERED, False, "MultipleNodesFound", message)
         claim = await record_progress(manager.kube, claim, progress)
-    # A cloud controller sets an adopted Node's providerID a moment after it registers.
-    if len(nodes) != 1 or not (provider_id := nodes[0].spec.provider_id or claim.status.provider_id):
+    # Under `providerIDSource: Adopt`, a cloud controller sets the providerID a moment after registration.
+    own = None if host.adopted or len(nodes) != 1 else nodes[0].spec.provider_id
+    if len(nodes) != 1 or not (provider_id := own or claim.status.provider_id):
         return await _await_node(manager, claim, host, since)
     node = nodes[0]
 
     await update_status(manager.kube, host, lambda current: with_node(current, claim, node, provider_id))
+    if node.adopted or (node.adopted_as and not node.registered and not node.kept):
+        await update(manager.kube, node, lambda current: adopted_nodes.pairing(current, claim))
+    else:
+        await _register_joined(manager, claim, node, provider_id)
+    registered = (karpenter.REGISTERED, True, "", "")
+    await record_progress(manager.kube, claim, registered, node_name=node.name, provider_id=provider_id)
+    return None
+
+
+async def _register_joined(manager: Manager, claim: NodeClaim, node: Node, provider_id: str) -> None:
     if not node.has_taint(names.UNREGISTERED) and names.REGISTERED not in node.labels:
         message = (
             f"Node {node.name} registered without {names.UNREGISTERED}; pass $KPSSH_TAINTS to the kubelet"
@@ -46,9 +57,6 @@ async def register(manager: Manager, claim: NodeClaim, host: SSHHost, since: flo
         due_daemon_sets(manager.caches.daemon_sets, claim, node)
     )
     await update(manager.kube, node, lambda current: registration_patch(claim, current, provider_id, cordon))
-    registered = (karpenter.REGISTERED, True, "", "")
-    await record_progress(manager.kube, claim, registered, node_name=node.name, provider_id=provider_id)
-    return None
 
 
 def with_node(host: SSHHost, claim: NodeClaim, node: Node, provider_id: str) -> HostStatus:
@@ -90,7 +98,7 @@ def registration_patch(claim: NodeClaim, node: Node, provider_id: str, cordon: b
             },
             "spec": {"taints": taints, "providerID": provider_id},
         },
-        pairing(node, claim, owned=not node.kept),
+        pairing(node, claim, owned=not node.kept and names.ADOPTED not in claim.annotations),
         cordon and cordoning(node),
     )
 
@@ -98,7 +106,7 @@ def registration_patch(claim: NodeClaim, node: Node, provider_id: str, cordon: b
 def _unkeeping(node: Node) -> Json:
     """The patch that removes what a kept Node has from its sleep and from its last claim."""
     stale = from_claim(node)
-    ours = {names.EXCLUDE_DISRUPTION: OURS, names.EXCLUDE_FROM_LOAD_BALANCERS: "karpenter"}
+    ours = adopted_nodes.PASSING_LABELS
     labels = [*stale.labels, *(key for key, value in ours.items() if node.labels.get(key) == value)]
     annotations = [*stale.annotations, names.KEPT, names.FROM_CLAIM]
     return {"metadata": {"labels": dict.fromkeys(labels), "annotations": dict.fromkeys(annotations)}}

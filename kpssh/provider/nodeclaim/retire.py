@@ -1,5 +1,6 @@
 """Deletes a NodeClaim, which starts the removal of its node, and backs off a host that failed its claim."""
 
+from kpssh.api import names
 from kpssh.api.host import HostStatus, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.values.backoff import back_off
@@ -11,6 +12,8 @@ from kpssh.provider.metrics import CLAIMS_DISRUPTED
 
 async def retire(manager: Manager, claim: NodeClaim, reason: str, *, unchanged: bool = False) -> None:
     """`reason` is the label of the metric, in Karpenter's words where it has them."""
+    if not (claim.deleting or claim.drains) and manager.caches.hosts_by_claim_uid[claim.uid]:
+        claim = await mark_retired(manager, claim, unchanged)
     if claim.deleting or not await manager.kube.delete(claim, unchanged=unchanged):
         return
     pool = manager.caches.pools.get(claim.pool_name)
@@ -18,6 +21,11 @@ async def retire(manager: Manager, claim: NodeClaim, reason: str, *, unchanged: 
     policy = pool.spec.disruption.consolidation_policy if pool and consolidated else ""
     mode = "eventual" if claim.spec.termination_grace_period else "graceful"
     CLAIMS_DISRUPTED.labels(reason, claim.pool_name, "on-demand", policy, mode).inc()
+
+
+async def mark_retired(manager: Manager, claim: NodeClaim, unchanged: bool = False) -> NodeClaim:
+    note = {"metadata": {"annotations": {names.RETIRED: "true"}}}
+    return await manager.kube.patch(claim, note, unchanged=unchanged)
 
 
 async def pass_over(manager: Manager, claim: NodeClaim, reason: str, message: str) -> None:

@@ -2,14 +2,15 @@
 
 from datetime import datetime
 
-from kpssh.api import karpenter, names, transitions
+from kpssh.api import holds, karpenter, names, transitions
 from kpssh.api.attribution import is_node_of
 from kpssh.api.base import Json
 from kpssh.api.conditions import READY
 from kpssh.api.core import Node
 from kpssh.api.host import HostState, HostStatus, SSHHost
-from kpssh.api.karpenter import NodeClaim
+from kpssh.api.karpenter import NodeClaim, NodePool
 from kpssh.api.values.duration import rfc3339, span, utcnow
+from kpssh.fleet.adopted_nodes import still_adopted
 from kpssh.fleet.cordon import cordoning
 from kpssh.fleet.kept_nodes import keep_or_delete
 from kpssh.fleet.leave import finish_leaving, release_finalizer
@@ -21,9 +22,11 @@ from kpssh.planner.disruption.loss import is_patient
 from kpssh.planner.state.anchors import record_of
 from kpssh.planner.state.pending import is_protected
 from kpssh.planner.state.taints import DISRUPTED
+from kpssh.provider.adoption.release import place_hold
 from kpssh.provider.nodeclaim.conditions import record_progress
 from kpssh.provider.nodeclaim.drain import Drain, awaits
 from kpssh.provider.nodeclaim.launch import serving_host
+from kpssh.provider.nodeclaim.retire import mark_retired
 
 _LOOK_AGAIN = 0.5
 
@@ -40,6 +43,11 @@ class Terminator:
             return await self._finish(claim)
         if host.state == HostState.LEAVING:
             return await self._await_leave(claim, host)
+        if not claim.drains:
+            if manager.caches.adopted_node(host) and not await self._is_parked_for_drain(host):
+                await self._release(claim, host)
+                return None
+            claim = await mark_retired(manager, claim)
         for node in manager.caches.nodes_of(host):
             node = await update(manager.kube, node, lambda now: cordon_patch(now, claim))
             drains = needs_drain(host, node) or self._may_return_to_guarded_pods(claim, node)
@@ -52,6 +60,20 @@ class Terminator:
             manager.kube, await update_status(manager.kube, host, lambda current: _ending(current, claim))
         )
         return None
+
+    async def _is_parked_for_drain(self, host: SSHHost) -> bool:
+        """`sleep`, `park` and the hooks park a host, and then delete its claim. The cache may be behind."""
+        current = await self._manager.kube.fresh(host)
+        return bool(current and current.parked and not current.released)
+
+    async def _release(self, claim: NodeClaim, host: SSHHost) -> None:
+        kube = self._manager.kube
+        if (current := await kube.fresh(host)) is None or current.released:
+            return
+        if (pool := await kube.get(NodePool, claim.pool_name)) and not pool.deleting:
+            await place_hold(kube, current, holds.RELEASE, f"someone deleted NodeClaim {claim.name}")
+        else:
+            await place_hold(kube, current, holds.LAPSED, f"someone deleted NodePool {claim.pool_name}")
 
     def forget(self, claim: NodeClaim) -> None:
         self._drains.pop(claim.uid, None)
@@ -83,7 +105,12 @@ class Terminator:
         kube = self._manager.kube
         node = await kube.get(Node, claim.status.node_name) if claim.status.node_name else None
         # If the SSHHost exists, the reaper stops the kubelet first.
-        if node and is_node_of(node, claim) and not self._manager.caches.hosts_of(node):
+        if (
+            node
+            and is_node_of(node, claim)
+            and not node.adopted_as
+            and not self._manager.caches.hosts_of(node)
+        ):
             node = await update(kube, node, lambda now: cordon_patch(now, claim))
             if node.ready and not await self._emptied(claim, node, None):
                 return _LOOK_AGAIN
@@ -176,7 +203,9 @@ def needs_drain(host: SSHHost, node: Node) -> bool:
 
 def cordon_patch(node: Node, claim: NodeClaim) -> Json:
     """Taints and cordons the Node. Operators such as Longhorn release their pods only after a cordon."""
-    own = node.claim_ref and is_node_of(node, claim)
+    if claim.annotations.get(names.ADOPTED) == names.KEEP_NODE:
+        still_adopted(node)
+    own = node.claim_ref and is_node_of(node, claim) and not node.adopted
     record = record_of(claim) if own and names.FROM_CLAIM not in node.annotations else None
     return combined(
         cordoning(node),

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from kpssh.api import karpenter
-from kpssh.api.core import Lease
+from kpssh.api.core import Lease, Node
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim
@@ -23,7 +23,13 @@ from kpssh.planner.state.usage import UsageSample
 from kpssh.provider.metrics import PLANNING, UNSCHEDULABLE
 from kpssh.provider.nodeclaim.launch import create_claim
 from kpssh.provider.provisioning.batching import Batcher
-from kpssh.provider.provisioning.errands import end_errands, running_errands, start_errands
+from kpssh.provider.provisioning.errands import (
+    called_back,
+    end_errands,
+    running_errands,
+    start_errands,
+    until_next_renewal,
+)
 from kpssh.provider.provisioning.refusals import Refusals
 from kpssh.provider.provisioning.relief import Reliever
 from kpssh.provider.provisioning.static import resize_static_pools
@@ -80,7 +86,7 @@ class Provisioner:
         special: dict[str, Handler[Any]] = {
             "pods": self._pod_changed,
             "hosts": self._host_changed,
-            "nodes": self._room_changed,
+            "nodes": self._node_changed,
         }
         async with self._queue:
             with ExitStack() as handlers:
@@ -135,9 +141,16 @@ class Provisioner:
             self._answered.clear()
         elif old and old.key in self._pending:
             self._pending.remove(old.key)
-        else:
+        elif not (new and called_back(self._manager, self._manager.caches.nodes.get(new.spec.node_name))):
             return self._room_changed()
         return self._changed()
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        is_uncordoned = new and new.adopted and old and old.spec.unschedulable and not new.spec.unschedulable
+        if is_uncordoned or called_back(self._manager, new):
+            self._changed()
+        else:
+            self._room_changed()
 
     def _room_changed(self, *_: object) -> None:
         """Pods and Nodes change all the time, and matter only while a pod waits."""
@@ -187,6 +200,7 @@ class Provisioner:
         waiting = short or self.awaited or self._plan.unschedulable or running_errands(self._manager)
         return soonest(
             next_deadline,
+            until_next_renewal(self._manager),
             None if all(launched) and not self._top_ups.holding else 1,
             self._recheck() if waiting else None,
         )

@@ -10,7 +10,7 @@ _OWNED = ("nodes", "nodeclaims", "secrets", "leases", "pods")
 
 
 def reconcile(api):
-    for step in (_sign_certificates, _collect_garbage, _scale_deployments, _schedule):
+    for step in (_sign_certificates, _collect_garbage, _lift_unreachable, _scale_deployments, _schedule):
         step(api)
 
 
@@ -37,6 +37,14 @@ def _collect_garbage(api):
     for pod in api.all("pods"):
         if pod["spec"].get("nodeName", "") not in nodes:
             _remove(api, "pods", pod, gracePeriodSeconds=0)
+
+
+def _lift_unreachable(api):
+    for node in api.all("nodes"):
+        taints = node.get("spec", {}).get("taints") or []
+        others = [each for each in taints if each["key"] != "node.kubernetes.io/unreachable"]
+        if others != taints and Node.model_validate(node).ready:
+            api.put("nodes", merged(node, {"spec": {"taints": others}}))
 
 
 def _scale_deployments(api):

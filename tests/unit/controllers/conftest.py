@@ -7,6 +7,8 @@ import pytest
 from kpssh.api.values.clock import CLOCK, Clock
 from tests.support import api
 from tests.support.memory.cluster import MemoryCluster
+from tests.support.memory.power import add_device
+from tests.support.workers import adopt
 
 
 @pytest.fixture
@@ -22,3 +24,21 @@ def cluster(monkeypatch, caplog):
     failures = cluster.tracebacks()
     cluster.shut_down()
     assert failures == []
+
+
+@pytest.fixture
+def powered(cluster, monkeypatch):
+    """Runs all four processes. Call the result to adopt workers that have outlets, and see them asleep."""
+    power = add_device(cluster, monkeypatch)
+    cluster.run(("probe", "provider", "reaper", "power"))
+
+    def adopt_powered(*workers, asleep=True):
+        for name in workers:
+            adopt(cluster, name, power=power(name))
+        for name in workers if asleep else ():
+            api.eventually(
+                lambda name=name: (now := cluster.host(name).status.power) and now.state == "Off", 120
+            )
+
+    adopt_powered.power = power
+    return adopt_powered

@@ -1,0 +1,1 @@
+../charts/kpssh/files/profiles/existing.yaml

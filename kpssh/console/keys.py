@@ -1,0 +1,61 @@
+"""Puts the pool's public key on a host, and takes it off again."""
+
+import shlex
+import subprocess
+
+from kpssh.api.host import SSHHost
+from kpssh.fleet.access import Access
+from kpssh.ssh import Phase, SSHError
+
+_ANOTHER_MACHINE = 3
+# The key and the boot id come on standard input. The file may lack its last newline.
+_AUTHORIZE = f"""read -r key; read -r boot
+[ -z "$boot" ] || [ "$boot" = "$(cat /proc/sys/kernel/random/boot_id)" ] || exit {_ANOTHER_MACHINE}
+umask 077; cd; mkdir -p .ssh
+grep -qxF "$key" .ssh/authorized_keys 2>/dev/null || printf '\\n%s\\n' "$key" >>.ssh/authorized_keys"""
+# Removes the key's line together with the line break that was put before it. The file keeps its owner.
+_REVOKE = """file=.ssh/authorized_keys; nl=$(printf '\\n.'); nl=${nl%.}; text=$(cat "$file" && echo .) || exit
+case $text in *"$nl$key$nl"*) ;; *) exit 0 ;; esac
+before=${text%%"$nl$key$nl"*} after=${text#*"$nl$key$nl"}
+case $after/$before in ./* | */ | */*"$nl") ;; *) before=$before$nl ;; esac
+cp -p "$file" "$file.new" && printf %s "$before${after%.}" >"$file.new" && mv "$file.new" "$file" || exit
+[ -s "$file" ] || rm "$file"
+"""
+
+
+def _with_own_ssh(host: SSHHost, script: str, *lines: str) -> int:
+    """The user's ssh has their keys and agent, and can ask for a password."""
+    spec, jump = host.spec, host.spec.jump
+    address = jump and (f"[{jump.address}]" if ":" in jump.address else jump.address)
+    way = ["-J", f"{jump.user}@{address}:{jump.port}"] if jump else []
+    # On one line, since the login's shell may be csh.
+    command = shlex.join(["sh", "-c", "; ".join(script.splitlines())])
+    argv = ["ssh", *way, "-p", str(spec.port), "-l", spec.user, "--", spec.address, command]
+    try:
+        # Discard its output, because ours may be manifests.
+        given = "".join(f"{line}\n" for line in lines).encode()
+        return subprocess.run(argv, input=given, stdout=subprocess.DEVNULL).returncode
+    except OSError as error:
+        raise SSHError(f"cannot run ssh to copy the key: {error.strerror}") from None
+
+
+def copy_key(host: SSHHost, key: str, boot_id: str = "") -> None:
+    """With `boot_id`, only the machine that has it gets the key."""
+    spec, status = host.spec, _with_own_ssh(host, _AUTHORIZE, key, boot_id)
+    if boot_id and status == _ANOTHER_MACHINE:
+        raise SSHError(f"{spec.address} leads to a different machine than the Node's; give the right address")
+    if status:
+        raise SSHError(f"your ssh could not copy the key; check that `ssh {spec.user}@{spec.address}` works")
+
+
+def take_key_back(host: SSHHost, key: str) -> bool:
+    """Undoes `copy_key` with the user's ssh. Returns whether that worked."""
+    return _with_own_ssh(host, f"read -r key; cd\n{_REVOKE}", key) == 0
+
+
+async def revoke_key(access: Access, host: SSHHost, key: str) -> None:
+    """Undoes `copy_key` with the pool's own login, which is the last thing that it does."""
+    home = 'cd "$(getent passwd "$KPSSH_LOGIN" | cut -d: -f6)" || exit'
+    env = {"KPSSH_LOGIN": host.spec.user, "KPSSH_KEY": key}
+    phase = Phase("uninstall", f"key=$KPSSH_KEY; {home}\n{_REVOKE}", env, timeout=30, fence="", epoch=0)
+    await access.connections.run(access.target(host), phase)

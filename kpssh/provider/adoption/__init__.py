@@ -1,0 +1,1 @@
+"""Adopts workers that someone else has joined, and releases them again."""
