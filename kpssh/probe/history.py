@@ -15,11 +15,11 @@ def caught_up(host: SSHHost, facts: Facts, nodes: list[Node], now: datetime) -> 
         return status
     if last and last.fence == host.uid and last.epoch > status.epoch:
         status = status.but(epoch=last.epoch)
-        if status.claim_ref:
-            message = f"`{last.name}` has run on it since the last phase that its status records"
-            return status.with_condition(HISTORY_LOST, True, now, message=message)
-        membership = attribution.membership_of(host).but(node_name="", node_uid=None, boot_id=None)
-        return status.but(membership=status.membership or membership) if last.name == "join" else status
+        if last.name == "join" and not status.membership:
+            lost = attribution.membership_of(host).but(node_name="", node_uid=None, boot_id=None, joined_at=now)
+            status = status.but(membership=lost)
+        message = f"`{last.name}` has run on it since the last phase that its status records"
+        return status.with_condition(HISTORY_LOST, True, now, message=message) if status.claim_ref else status
     return _inherited(host, facts, nodes)
 
 

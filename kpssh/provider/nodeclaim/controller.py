@@ -109,6 +109,9 @@ class NodeClaimController:
         if host.deleting:
             return await self._removals.remove(claim, host)
         if not claim.status.holds(karpenter.REGISTERED):
+            if host.status.holds(HISTORY_LOST):
+                await retire(manager, claim, "garbage_collected")
+                return None
             since = self._waiting_since.setdefault((claim.uid, has_joined(host)), monotonic())
             return await register(manager, claim, host, since)
         if (node := await self._own_node(claim)) is None:

@@ -136,6 +136,27 @@ def test_an_older_etcd_that_has_forgotten_a_join(cluster):
     assert cluster.wait_running() == host
 
 
+def test_an_older_etcd_that_remembers_a_claim_from_before_its_join(cluster):
+    provider = cluster.run()["provider"]
+    cluster.add_pool()
+    (host,) = cluster.add_simulated()
+    backups = []
+
+    def back_up(_):
+        if not backups and any(claim.status.holds("Launched") for claim in cluster.claims()):
+            backups.append(cluster.api.backup())
+
+    provider.transport.after_write = back_up
+    cluster.add_deployment("web", 1)
+    cluster.wait_replicas("web", 1)
+    provider.kill()
+    restore(cluster, backups[0])
+    eventually(lambda: cluster.host(host).status.holds("HistoryLost"))
+    cluster.start("provider")
+    cluster.wait_replicas("web", 1, timeout=120)
+    assert cluster.phases(host) == ["install", "join", "leave", "install", "join"]
+
+
 @pytest.mark.parametrize("since", ["nothing", "left", "rejoined"])
 def test_an_older_etcd_that_remembers_a_claim(cluster, since):
     host = working(cluster)
