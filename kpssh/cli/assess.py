@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
@@ -65,7 +66,7 @@ def _flags(settings: "Settings") -> str:
     """The command must reach the same cluster."""
     namespace = settings.pool_namespace if settings.pool_namespace != names.DEFAULT_NAMESPACE else None
     given = {
-        "--kubeconfig": settings.kubeconfig,
+        "--kubeconfig": settings.kubeconfig if settings.kubeconfig != os.environ.get("KUBECONFIG") else None,
         "--context": settings.kube_context,
         "--namespace": namespace,
     }

@@ -1,7 +1,9 @@
-"""`kpssh demo`: the whole cycle in a throwaway lab. Every line reports something read from the cluster."""
+"""`kpssh demo`: the whole story in a throwaway lab. Every line reports something read from the cluster."""
 
 import json
+import shlex
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,10 +17,8 @@ if TYPE_CHECKING:
     from kpssh.lab import Lab
 
 
-HOSTS = 2
-ON_DEMAND = {"policy": "OnDemand", "idleAfter": "5s"}
+BUSY, IDLE = WORKERS = ("host-1", "host-2")
 PODS = "/api/v1/namespaces/default/pods"
-NODES = "/api/v1/nodes"
 
 
 def has_condition(thing: dict[str, Any], kind: str, status: str = "True") -> bool:
@@ -53,85 +53,119 @@ class Show:
         with self.console.status(f"waiting for {what}"):
             wait_for(met, what, timeout=120, every=0.1)
 
-    def hosts(self, *states: str) -> list[str]:
-        hosts = self.lab.ssh_hosts()
-        return [host["metadata"]["name"] for host in hosts if host["status"]["state"] in states]
+    def kpssh(self, *words: str) -> None:
+        """Runs a command as the user would, and prints what it says."""
+        from kpssh.lab.errors import LabError
 
-    def powered(self, *states: str) -> list[str]:
-        hosts = self.lab.ssh_hosts()
-        named = {host["metadata"]["name"]: host["status"].get("power", {}).get("state") for host in hosts}
-        return [name for name, state in named.items() if state in states]
+        self.console.print(f"  $ kpssh {shlex.join(words)}", style="cyan")
+        result = self.lab.run([sys.executable, "-m", "kpssh", *words])
+        if result.returncode:
+            raise LabError(f"`kpssh {words[0]}` failed: {result.stderr.strip()}")
+        for line in result.stdout.splitlines():
+            self.console.print(f"  {line}".rstrip())
+
+    def node(self, name: str) -> dict[str, Any]:
+        return next(each for each in self.lab.items("/api/v1/nodes") if each["metadata"]["name"] == name)
+
+    def runs(self, pod: str) -> bool:
+        return any(
+            each["metadata"]["name"] == pod and has_condition(each, "Ready") for each in self.lab.items(PODS)
+        )
+
+    def power(self, name: str) -> str | None:
+        hosts = (host for host in self.lab.ssh_hosts() if host["metadata"]["name"] == name)
+        return next((host.get("status", {}).get("power", {}).get("state") for host in hosts), None)
 
 
-def fall_asleep(show: Show) -> None:
-    lab = show.lab
-    show.act(f"{HOSTS} hosts are behind a PoE switch, which is a real snmpd. They are put to sleep.")
-    hosts = ("--namespace", names.DEFAULT_NAMESPACE, "sshhosts", *lab.hosts)
-    lab.kubectl("annotate", *hosts, f"{names.POWER_REQUEST}=sleep")
-    show.until("the hosts to halt", lambda: len(show.powered("Off")) == HOSTS)
-    show.line("they have halted, and their ports are off")
-    lab.kubectl("patch", *hosts, "--type=merge", "-p", json.dumps({"spec": {"power": ON_DEMAND}}))
-    lab.kubectl("annotate", *hosts, f"{names.POWER_REQUEST}-")
-
-
-def scale_up(show: Show) -> str:
+def _pod(name: str, **selector: str) -> dict[str, Any]:
     from kpssh.lab import manifests
 
+    pod = manifests.pod(name)
+    pod["spec"]["nodeSelector"] = selector
+    return pod
+
+
+def set_the_scene(show: Show) -> None:
+    from kpssh.lab import kubeadm
+    from kpssh.lab.switch import Switch
+
+    lab, switch = show.lab, Switch(show.lab)
+    joined = "simulated workers" if lab.simulated else "workers that kubeadm joins"
+    show.act(f"The cluster has two {joined}. They are behind a PoE switch, which is a real snmpd.")
+    switch.install()
+    for name in WORKERS:
+        switch.plug(name)
+        kubeadm.join(lab, name)
+    lab.kubectl("label", "node", IDLE, "disk=ssd")
+    lab.apply(*switch.manifests(), _pod("database", **{names.HOSTNAME: BUSY}))
+    show.until("the pod to run", lambda: show.runs("database"))
+    show.line(f"{BUSY} runs the pod database, and {IDLE}, which has the label disk=ssd, runs nothing")
+
+
+def adopt(show: Show) -> None:
+    from kpssh.lab.switch import NAME, Switch
+
     lab = show.lab
-    show.act("A pod arrives. The cluster has no Node, and every host is off.")
-    lab.apply(manifests.pod("hello"))
-    show.until("the scheduler", lambda: lab.items(PODS)[0]["status"].get("conditions"))
-    show.line("pod hello is Pending: no Node can run it")
-    show.until("a host to be woken", lambda: show.powered("Booting", "On"))
-    show.line(f"{' and '.join(show.powered('Booting', 'On'))} gets power, and boots")
-    show.until("a host to be claimed", lambda: show.hosts("Claimed", "InUse"))
-    host = show.hosts("Claimed", "InUse")[0]
-    show.line(f"{host} is claimed; kpssh installs and joins it over SSH")
-    show.until("a Ready Node", lambda: any(has_condition(node, "Ready") for node in lab.items(NODES)))
-    show.line(f"{host} has joined as Node {lab.items(NODES)[0]['metadata']['name']}")
-    show.until("the pod to run", lambda: has_condition(lab.items(PODS)[0], "Ready"))
-    show.line("pod hello is Running" + (" (simulated)" if lab.simulated else ""))
+    show.act("Which of them could sleep?")
+    show.kpssh("assess", "--watts", "35", "--price", "0.30")
+    show.act(f"kpssh adopts {IDLE}. The demo then shortens the pool's wait from 2m to 5s.")
+    port = ["--port", str(lab.sim.state(IDLE)["port"])] if lab.simulated else []
+    power = ["--device", NAME, "--policy", "OnDemand", "--idle-after", "5s"]
+    show.kpssh("host", "adopt", IDLE, "--user", "kpssh", *port, *power)
+    hurried = {
+        f"nodepool/{names.EXISTING}": {"disruption": {"consolidateAfter": "5s"}},
+        f"sshhost/{IDLE}": {"power": {"haltGrace": "2s"}},
+    }
+    for target, spec in hurried.items():
+        lab.kubectl(
+            "-n", names.DEFAULT_NAMESPACE, "patch", target, "--type=merge", "-p", json.dumps({"spec": spec})
+        )
+    show.until("the drain", lambda: show.node(IDLE)["spec"].get("unschedulable"))
+    show.line(f"{IDLE} is idle, so it is cordoned and drained")
+    show.until("the halt", lambda: show.power(IDLE) in ("Halting", "Off"))
+    show.line(f"{IDLE} is told to halt")
+    show.until("the host to fall silent", lambda: show.power(IDLE) == "Off")
+    when = "while it ran" if Switch(lab).journal(IDLE)[-1]["running"] else "after it had halted"
+    show.line(f"the switch has cut its port, {when}; its Node is kept")
+
+
+def wake(show: Show) -> None:
+    lab, uid = show.lab, show.node(IDLE)["metadata"]["uid"]
+    show.act("A pod arrives that needs disk=ssd.")
+    lab.apply(_pod("hello", disk="ssd"))
+    show.until("the host to be woken", lambda: show.power(IDLE) != "Off")
+    show.line(f"{IDLE} gets power, and boots")
+    show.until("the pod to run", lambda: show.runs("hello"))
+    same = "the same Node" if show.node(IDLE)["metadata"]["uid"] == uid else "a new Node"
+    show.line(f"pod hello is Running{' (simulated)' if lab.simulated else ''}, on {same}")
     if not lab.simulated:
         answer = lab.kubectl("exec", "hello", "--", "sh", "-c", 'echo "I am $(hostname) at $(hostname -i)"')
         show.line(f"its container says: {answer.strip()}")
-    return host
 
 
-def scale_down(show: Show, host: str) -> None:
-    from kpssh.lab.switch import Switch
-
-    lab = show.lab
-    show.act("The pod is deleted. This pool lets an empty Node go after 10 s.")
-    lab.kubectl("delete", "pod", "hello", "--timeout=60s")
-    show.line("pod hello is gone")
-    show.until("the Node to idle out", lambda: host in show.hosts("Leaving", "Available"))
-    show.line(f"{host} is leaving")
-    show.until("the Node to go", lambda: not lab.items(NODES) and host in show.hosts("Available"))
-    show.line(f"the Node is gone, and {host} is Available again; it sleeps after 5 s of that")
-    if not lab.simulated:
-        states = lab.ssh(host, "systemctl is-active kubelet; systemctl is-enabled kubelet").stdout.split()
-        show.line(f"its kubelet is {' and '.join(states)}")
-    show.until("the host to idle out", lambda: host in show.powered("Halting", "Off"))
-    show.line(f"{host} is told to halt")
-    show.until("the host to fall silent", lambda: host in show.powered("Off"))
-    cut = Switch(lab).journal(host)[-1]
-    show.line(f"the switch has cut its port, {'while it ran' if cut['running'] else 'after it had halted'}")
+def release(show: Show) -> None:
+    show.act("The worker is given back.")
+    show.kpssh("host", "release", IDLE)
+    meta = show.node(IDLE)["metadata"]
+    marks = sum(names.GROUP in key for key in (*meta["labels"], *meta.get("annotations", ())))
+    state = "still runs" if show.runs("hello") else "has stopped"
+    show.line(f"its Node has {marks} marks of kpssh, and pod hello {state}")
 
 
 def demo(simulated: Simulated = False) -> None:
-    """Watch a pod wake a host, and the host leave and sleep again, in a lab that is removed afterwards."""
+    """Watch a worker be adopted, sleep, wake for a pod and be released. The lab is removed afterwards."""
     from kpssh.lab import Lab
 
     unwind_on_signals()
     directory = Path(tempfile.mkdtemp(prefix="kpssh-demo-"))
     print(f"The lab is in {directory}; if the demo fails, its logs stay there.")
     began = time.monotonic()
-    lab = Lab.up(directory, HOSTS, choose_simulated(simulated), power=True, say=print)
+    lab = Lab.up(directory, len(WORKERS), choose_simulated(simulated), fleet=False, say=print)
     try:
         print(f"The lab is up after {time.monotonic() - began:.1f} s")
         show = Show(lab)
-        fall_asleep(show)
-        scale_down(show, scale_up(show))
+        for act in (set_the_scene, adopt, wake, release):
+            act(show)
     finally:
         lab.down()
     shutil.rmtree(directory)

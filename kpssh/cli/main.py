@@ -31,7 +31,7 @@ COMMANDS = {
     "profile": "Show, check and sign join profiles.",
     "shim": "Print the shim that Verified hosts run.",
     "lab": "Run a real cluster with hosts on this machine.",
-    "demo": "Watch a pod bring a host in, and the host leave again.",
+    "demo": "Watch a worker be adopted, sleep, and wake for a pod.",
     "completion": "Print the completion script for a shell.",
     "version": "Print the version.",
 }

@@ -23,6 +23,7 @@ BINARIES = (
     "etcd==3.4.16",
     "kubernetes-helm==4.2.0",
 )
+MIRRORED = ("kubelet", "kube-proxy", "kubectl", "kubeadm")
 NET_SNMP = ("net-snmp==5.9.5.2",)
 SUITE = "bookworm"
 PACKAGES = (
@@ -111,12 +112,12 @@ def mirror(bin_dir: Path) -> Path:
         release = path / f"v{KUBERNETES}/bin/linux/{ARCH}"
         release.mkdir(parents=True)
         (path / f"stable-{MINOR}.txt").write_text(f"v{KUBERNETES}")
-        for name in ("kubelet", "kube-proxy", "kubectl"):
+        for name in MIRRORED:
             (release / name).symlink_to(bin_dir / name)
             with (release / name).open("rb") as binary:
                 (release / f"{name}.sha256").write_text(hashlib.file_digest(binary, "sha256").hexdigest())
 
-    return entry("mirror", str(bin_dir), build)
+    return entry("mirror", (str(bin_dir), MIRRORED), build)
 
 
 def image(say: Say) -> Path:

@@ -41,12 +41,17 @@ def ca_bundle(site: Site) -> str:
     return base64.b64encode(site.ca.read_bytes()).decode()
 
 
+def cluster_info(site: Site) -> Manifest:
+    """A kubeconfig with no user."""
+    info = {"server": site.endpoint, "certificate-authority-data": ca_bundle(site)}
+    return {"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": info}]}
+
+
 def cluster(site: Site) -> list[Manifest]:
     """What any cluster needs before a host can join it."""
     from kpssh.profiles.rbac import bootstrap_rbac
 
-    info = {"server": site.endpoint, "certificate-authority-data": ca_bundle(site)}
-    kubeconfig = {"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": info}]}
+    kubeconfig = cluster_info(site)
     key = {"privateKey": base64.b64encode(site.ssh_key.read_bytes()).decode()}
     return [
         manifest("v1", "Namespace", NAMESPACE),

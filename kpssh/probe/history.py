@@ -16,7 +16,9 @@ def caught_up(host: SSHHost, facts: Facts, nodes: list[Node], now: datetime) -> 
     if last and last.fence == host.uid and last.epoch > status.epoch:
         status = status.but(epoch=last.epoch)
         if last.name == "join" and not status.membership:
-            lost = attribution.membership_of(host).but(node_name="", node_uid=None, boot_id=None, joined_at=now)
+            lost = attribution.membership_of(host).but(
+                node_name="", node_uid=None, boot_id=None, joined_at=now
+            )
             status = status.but(membership=lost)
         message = f"`{last.name}` has run on it since the last phase that its status records"
         return status.with_condition(HISTORY_LOST, True, now, message=message) if status.claim_ref else status
