@@ -112,7 +112,7 @@ rbac:
   admissionPolicies: true
 
 uninstall:
-  # A Job first takes every host out of the cluster. If it cannot, nothing is deleted.
+  # A Job first takes every host out of the cluster, and releases adopted workers. If it cannot, nothing is deleted.
   drain: true
   # It also wakes the hosts that sleep, since nothing will afterwards.
   wake: true
@@ -125,7 +125,7 @@ hooks:
     requests: {cpu: 20m, memory: 96Mi}
     limits: {memory: 512Mi}
 
-# A fleet, by name. example-values.yaml is a whole one.
+# A fleet, by name. example-values.yaml is a whole one, and example-adoption.yaml adopts running workers.
 fleet:
   # Shipped profiles to install: `kpssh profile list`. Keep one until no host is joined through it.
   # They are unsigned, and Helm would undo a signature: for Verified hosts, apply a signed one yourself.

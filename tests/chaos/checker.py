@@ -9,6 +9,8 @@ from itertools import pairwise, takewhile
 from kpssh.api import names
 from tests.chaos.evidence import CORDON, TWIN
 
+_OWN_LABELS = (names.MANAGED, names.NODE_CLASS, names.EXCLUDE_DISRUPTION, names.EXCLUDE_FROM_LOAD_BALANCERS)
+
 
 def step_of(host):
     return host.status.power and host.status.power.step
@@ -68,12 +70,16 @@ def kubelet_before_node(evidence):
     deletions = [each for each in evidence.of("Node") if each.deleted and not each.listed]
     for change in deletions:
         node = change.object
-        host = node.spec.provider_id.rpartition("/")[2].removesuffix(TWIN)
+        if (host := evidence.host_of(node.name, change.time)) is None:
+            continue
         joins = [each for each in evidence.phases(host, "join") if each["time"] < change.time]
         still_runs = joins and joins[-1]["node_name"] == node.name
         still_runs = still_runs and evidence.joined(host, evidence.earliest(change), change.time)
         if still_runs and not _out_of_reach(evidence, host, node, change):
             yield f"Node {node.name} was deleted at {change.time} while {host}, in reach, ran its kubelet"
+    for name, moment in evidence.requests("delete", "nodes"):
+        if name in evidence.workers:
+            yield f"the adopted Node {name} was deleted at {moment}"
 
 
 def nothing_foreign_is_touched(evidence):
@@ -125,9 +131,8 @@ def _records(host, phase):
     status = host.status
     if phase.get("fence", host.uid) != host.uid or phase.get("epoch", status.epoch) != status.epoch:
         return False
-    if phase["phase"] == "join" and not (
-        status.membership and status.membership.node_name == phase["node_name"]
-    ):
+    is_joining = status.membership and status.membership.node_name == phase["node_name"]
+    if phase["phase"] == "join" and not (is_joining or host.released):
         return False
     if phase["phase"] == "poweroff" and step_of(host) != "Asking":
         return False
@@ -206,6 +211,17 @@ def what_is_taken_is_given_back(evidence):
     for node in (each.object for each in evidence.of("Node")):
         if CORDON in node.annotations and not node.spec.unschedulable:
             yield f"a user's cordon of Node {node.name} was lifted"
+    for name, original in evidence.workers.items():
+        for node in (each.object for each in evidence.of("Node", name) if each.object.uid == original.uid):
+            labels = {key: value for key, value in node.labels.items() if key not in _OWN_LABELS}
+            meta = node.metadata
+            if (labels, node.spec.provider_id) != (original.labels, original.spec.provider_id) or (
+                meta.finalizers or meta.owner_references
+            ):
+                yield f"the adopted Node {name} was changed to {node.dump()}"
+        for phase in evidence.phases(name):
+            if phase["phase"] == "install" or phase["token_id"]:
+                yield f"{phase['phase']} ran on the adopted worker {name} as on a blank host"
 
 
 def no_work_or_data_is_lost(evidence):
@@ -215,7 +231,8 @@ def no_work_or_data_is_lost(evidence):
                 yield f"Node {node} was deleted at {moment}, with a volume pinned to it"
     for name, moment in evidence.requests("create", "pods/eviction"):
         started = [each for each in evidence.of("Pod", name) if each.object.ready and each.time < moment]
-        claims = evidence.of("NodeClaim", started[0].object.spec.node_name) if started else []
+        had = evidence.claims_of(started[0].object.spec.node_name) if started else []
+        claims = next((each for each in reversed(had) if each[0].time < moment), [])
         chosen = [
             each for each in claims if each.object.status.holds("DisruptionReason") and each.time < moment
         ]
@@ -226,6 +243,24 @@ def no_work_or_data_is_lost(evidence):
         host = claims[0].object.host_name.removesuffix(TWIN)
         if was_seen and not evidence.during(host, evidence.earliest(claims[0]), moment, "drain", "restore"):
             yield f"the running Job pod {name} was evicted at {moment} to save {host}"
+    for name in evidence.workers:
+        for moment in (each["time"] for each in evidence.phases(name, "leave")):
+            versions = [each for each in evidence.of("Node", name) if evidence.earliest(each) < moment]
+            # Back to the last version that is certain to have come before.
+            recent = [*takewhile(lambda each, moment=moment: each.time >= moment, reversed(versions))]
+            states = [each.object for each in versions[-len(recent) - 1 :]]
+            if not any(each.spec.unschedulable or not each.ready for each in states) and not (
+                evidence.during(name, moment, moment, "restore")
+                or _was_uncordoned_late(evidence, name, moment)
+            ):
+                yield f"the kubelet of {name} was stopped at {moment}, while its Node was in service"
+
+
+def _was_uncordoned_late(evidence, name, moment):
+    """Someone uncordoned the Node after kpssh had written down that it would leave."""
+    hosts = [each for each in switched_versions(evidence, name) if evidence.earliest(each) < moment]
+    leaving = list(takewhile(lambda each: each.object.state == "Leaving", reversed(hosts)))
+    return leaving and evidence.during(name, evidence.earliest(leaving[-1]), moment, "uncordon", "restore")
 
 
 INVARIANTS = (

@@ -14,7 +14,7 @@ from kpssh.api.pod import Pod
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.lab import manifests
 from tests.chaos.evidence import CORDON, TWIN
-from tests.chaos.world import USER
+from tests.chaos.world import RELEASED, USER
 from tests.support import accidents
 from tests.support.api import collection
 from tests.support.cluster import container, pod_manifest
@@ -99,7 +99,7 @@ def run_job(world, rng):
 
 
 def _some_node(world, rng):
-    nodes = [node for node in world.cluster.nodes() if node.metadata.finalizers]
+    nodes = [node for node in world.cluster.nodes() if node.metadata.finalizers or node.adopted]
     return rng.choice(nodes) if nodes else None
 
 
@@ -120,11 +120,23 @@ def add_local_volume(world, rng):
 
 
 def cordon_node(world, rng):
-    if not (node := _some_node(world, rng)) or node.spec.unschedulable:
+    if not (node := _some_node(world, rng)) or node.spec.unschedulable or names.CORDONED in node.annotations:
         return None
     meta = {"annotations": {CORDON: "true"}, "resourceVersion": node.metadata.resource_version}
     world.cluster.patch(Node, node.name, {"metadata": meta, "spec": {"unschedulable": True}})
     return lambda: world.uncordon(node.name)
+
+
+def uncordon_worker(world, rng):
+    """As the owner of a sleeping worker does, who may also press its power button."""
+    node = world.cluster.get(Node, rng.choice(sorted(world.workers)))
+    if node and node.kept and node.cordoned_by_us:
+        ended = world.upset(node.name, "uncordon")
+        try:
+            meta = {"resourceVersion": node.metadata.resource_version}
+            world.cluster.patch(Node, node.name, {"metadata": meta, "spec": {"unschedulable": None}})
+        finally:
+            ended()
 
 
 def park_host(world, rng):
@@ -143,8 +155,9 @@ def request_power(world, rng):
 
 
 def edit_host(world, rng):
-    changes = {"spec": {"nodeLabels": {"edit": str(rng.randrange(10**6))}}}
-    world.cluster.patch(SSHHost, rng.choice(world.hosts), changes)
+    host, edit = rng.choice(world.hosts), str(rng.randrange(10**6))
+    spec = {"shimCommand": f"/opt/{edit}"} if host in world.workers else {"nodeLabels": {"edit": edit}}
+    world.cluster.patch(SSHHost, host, {"spec": spec})
 
 
 def edit_class(world, rng):
@@ -165,7 +178,10 @@ def cross_outlets(world, rng):
 
 def register_twice(world, rng):
     mended = world.upset(host := rng.choice(world.hosts), "identity")
-    world.add_host(host + TWIN, {key: value for key, value in world.specs[host].items() if key != "power"})
+    world.add_host(
+        host + TWIN,
+        {key: value for key, value in world.specs[host].items() if key not in ("power", "adoption")},
+    )
     return lambda: (world.cluster.delete(SSHHost, host + TWIN), mended())
 
 
@@ -174,6 +190,9 @@ def delete_claim(world, rng):
         ended = world.upset((claim := rng.choice(claims)).host_name, "drain")
         world.cluster.delete(NodeClaim, claim.name, force=rng.random() < 0.4)
         ended()
+        if claim.host_name in world.workers:
+            return lambda: world.cluster.annotate(SSHHost, claim.host_name, {RELEASED: None})
+    return None
 
 
 def delete_node(world, rng):
@@ -181,6 +200,9 @@ def delete_node(world, rng):
         ended = world.upset(node.annotations.get(names.HOST), "drain")
         world.cluster.delete(Node, node.name)
         ended()
+        if node.adopted:
+            return lambda: world.register_again(node.name)
+    return None
 
 
 def delete_host(world, rng):
@@ -191,7 +213,8 @@ def delete_host(world, rng):
 
 
 def delete_configuration(world, rng):
-    model, name = rng.choice([(NodePool, "lab"), (SSHJoinProfile, manifests.PROFILE), (Secret, "join")])
+    ordinary = (NodePool, "lab"), (SSHJoinProfile, manifests.PROFILE), (Secret, "join")
+    model, name = rng.choice([*ordinary, (NodePool, names.EXISTING), (SSHJoinProfile, names.EXISTING)])
     ended = world.upset(None, "drain") if model is NodePool else lambda: None
     world.cluster.delete(model, name)
     return lambda: (ended(), world.add_pool())

@@ -19,6 +19,7 @@ class Evidence:
     audit: list
     upsets: list
     foreign: str
+    workers: dict  # the Node of each adopted worker, as its owner left it
     secrets: set
     shown: dict
 
@@ -62,8 +63,23 @@ class Evidence:
     def phases(self, host=None, name=None, event="phase_start"):
         return [each for each in self._journal[host, event] if name in (None, each["phase"])]
 
+    def host_of(self, node, moment):
+        """The machine that last ran a kubelet under this Node's name, by the machines' own records."""
+        started = (each for each in self.phases(name="join") if each["time"] < moment)
+        hosts = [each["host"] for each in started if each["node_name"] == node]
+        return node if node in self.workers else hosts[-1] if hosts else None
+
+    def claims_of(self, node):
+        """The versions of each claim that has had this Node."""
+        had = {each.object.uid: [] for each in self.of("NodeClaim") if each.object.status.node_name == node}
+        for each in self.of("NodeClaim"):
+            had.get(each.object.uid, []).append(each)
+        return list(had.values())
+
     def joined(self, host, start, end):
-        """By its own record, the host was owed a `leave` throughout."""
+        """By its own record, the host was owed a `leave` throughout. An adopted worker never is."""
+        if host in self.workers:
+            return False
         joins = [each["time"] for each in self.phases(host, "join") if each["time"] < start]
         leaves = self.phases(host, "leave", "phase_end")
         if not joins or self.during(host, joins[-1], end, "disabled by hand"):

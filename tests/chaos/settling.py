@@ -1,16 +1,22 @@
-"""The calm after a storm. Every host is needed, then none is, and nothing may be left behind."""
+"""The calm after a storm. Every host is needed, then none is, then the workers are released.
+
+Nothing may be left behind.
+"""
 
 import signal
 from collections import Counter
 from contextlib import suppress
 
 from kpssh.api import names
+from kpssh.api.core import Node
 from kpssh.api.host import SSHHost
 from kpssh.api.values.backoff import LONGEST_PAUSE
 from tests.chaos.storm import APPS
+from tests.chaos.world import RELEASED
 from tests.support.api import Refused, eventually
 
 JOINED, MISTAKEN = "joined with no record", "first seen as another machine"
+UNREGISTERED = "its adopted Node was deleted"
 
 
 def _needs_a_person(world, host, helped):
@@ -25,13 +31,20 @@ def _needs_a_person(world, host, helped):
         return "refuted as that other machine"
     if power and "attempts kpssh waits for a new request" in (power.message or ""):
         return "failed three times"
-    if power and power.step in ("Running", "Found") and world.halt_was_forgotten(host.name):
-        return "halted with no record"
+    is_stuck = power and (power.step in ("Running", "Found") or power.reason == "Unproved")
+    if is_stuck and world.halt_was_forgotten(host.name):
+        return "halted with no record or proof"
+    if host.name in world.workers and not world.cluster.get(Node, host.name):
+        return UNREGISTERED
     return None
 
 
 def _follow_advice(world, host, cause):
-    if cause == JOINED:
+    if cause == UNREGISTERED:
+        if host in world.switched:
+            world.rack.switch.press(host, True)
+        world.register_again(host)
+    elif cause == JOINED:
         world.disable_kubelet(host)
     elif cause == MISTAKEN:
         world.cluster.patch(SSHHost, host, {"status": {"identity": None}})
@@ -53,6 +66,9 @@ def settle(world):
         for name in world.hosts:
             if name not in found:
                 world.add_host(name)
+            elif RELEASED in found[name].annotations and not found[name].deleting:
+                # The storm has deleted its claim or its SSHHost, and its owner adopts it again.
+                cluster.annotate(SSHHost, name, {RELEASED: None})
             elif (cause := _needs_a_person(world, found[name], helped)) and (name, cause) not in helped:
                 _follow_advice(world, name, cause)
                 helped.add((name, cause))
@@ -66,7 +82,7 @@ def settle(world):
 
         eventually(holds, LONGEST_PAUSE + 120, 1)
 
-    room = sum(int(world.specs[name]["capacity"]["cpu"]) for name in world.hosts)
+    room = sum(int(world.specs[name].get("capacity", {"cpu": 1})["cpu"]) for name in world.hosts)
     cluster.add_deployment("all", room, "900m", terminationGracePeriodSeconds=1)
 
     def full():
@@ -82,14 +98,36 @@ def settle(world):
 
     def at_rest():
         left = [each.name for each in (*cluster.claims(), *cluster.tokens(), *cluster.nodes())]
-        assert left == [world.foreign], f"these are left: {left}"
+        assert left == sorted([world.foreign, *world.workers]), f"these are left: {left}"
         for host in cluster.hosts():
             asleep = host.state == "Maintenance" and host.status.power and host.status.power.state == "Off"
             restful = asleep if host.name in world.switched else host.state == "Available"
             assert restful or host.name == world.foreign, f"{host.name} is not at rest"
-            assert not (host.metadata.finalizers or host.status.membership or host.status.wanted), host.name
-        assert not any(state["kubelet_enabled"] for state in cluster.sim.states().values())
+            assert not (host.status.membership or host.status.wanted), host.name
+            assert host.metadata.finalizers == (names.RELEASE,) * host.adopted, host.name
+        enabled = {name for name, state in cluster.sim.states().items() if state["kubelet_enabled"]}
+        assert enabled == world.workers.keys()
         return True
 
     until(at_rest)
+    _release_workers(world)
     return Counter(cause for _, cause in helped)
+
+
+def _release_workers(world):
+    cluster = world.cluster
+    for name in world.workers:
+        cluster.delete(SSHHost, name)
+
+    def given_back():
+        for name in world.workers:
+            node = cluster.get(Node, name)
+            marks = [
+                key for key in (*node.labels, *node.annotations) if "karpenter" in key or "exclude" in key
+            ]
+            assert node.ready and not (
+                marks or node.spec.unschedulable or node.spec.taints or cluster.host(name)
+            ), node
+        return True
+
+    eventually(given_back, 120, 0.5)

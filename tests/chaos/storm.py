@@ -31,6 +31,7 @@ EACH_HOST = {
     cluster_faults.run_job: 0.4,
     cluster_faults.add_local_volume: 0.4,
     cluster_faults.cordon_node: 1.5,
+    cluster_faults.uncordon_worker: 0.8,
     cluster_faults.park_host: 1.2,
     cluster_faults.request_power: 0.8,
     cluster_faults.edit_host: 2,
@@ -56,7 +57,7 @@ LONG = (
     *(machine_faults.long_partition, cluster_faults.run_job),
     *(cluster_faults.add_local_volume, cluster_faults.restore_etcd),
 )
-SIMULATED_ONLY = machine_faults.step_clock, machine_faults.clone_machine
+SIMULATED_ONLY = machine_faults.step_clock, machine_faults.clone_machine, cluster_faults.uncordon_worker
 
 
 def storm(world, seed, count):

@@ -12,7 +12,7 @@ from contextlib import suppress
 import urllib3
 import yaml
 
-from kpssh.api import names
+from kpssh.api import holds, names
 from kpssh.api.core import Node, Secret
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodePool
@@ -20,11 +20,12 @@ from kpssh.api.pod import Pod
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.fleet.runtime.supervisor import PROCESSES
 from kpssh.lab import manifests
+from kpssh.lab.sim.control import SimError
 from tests.chaos.evidence import CORDON, TWIN, Evidence
-from tests.support import accidents
+from tests.support import accidents, workers
 from tests.support.api import Refused, collection
 from tests.support.history import History
-from tests.support.power import Rack
+from tests.support.power import QUICK, Rack
 
 ENVIRONMENT = {
     "LEASE_DURATION": "3s",
@@ -35,6 +36,7 @@ ENVIRONMENT = {
 # Priority and fairness never throttles an administrator, so the processes act as this user.
 USER = "chaos"
 POWER = {"policy": "OnDemand", "idleAfter": "2s", "bootTimeout": "15s"}
+RELEASED = names.HOLD + holds.RELEASE
 JOURNAL, FAIL = "/var/log/phases", "/run/fail"
 # Around each script, so that a real host keeps a record of its own, and can be made to fail.
 WRAPPER = """\
@@ -60,7 +62,10 @@ def recording_profile():
 
 
 class World:
-    """Half of the hosts are behind the switch. One more runs someone else's kubelet, and has a Node."""
+    """Half of the hosts are behind the switch. One more runs someone else's kubelet, and has a Node.
+
+    A third of the simulated hosts are adopted workers.
+    """
 
     def __init__(self, cluster, real, simulated=12, replicas=2):
         self.cluster, self.lab, self.real, self.logs = cluster, cluster.lab, real, cluster.logs
@@ -75,6 +80,8 @@ class World:
         self.history.follow(Pod, labelSelector="app=job")
         threading.Thread(target=self._tick, daemon=True).start()
 
+        self.workers = {}
+        """The Node of each adopted worker, as its owner left it."""
         self.add_pool()
         if real:
             for host in self.lab.hosts:
@@ -82,9 +89,11 @@ class World:
             self.switched = self.rack.add_real(*self.lab.hosts[1:], **POWER)
             self.hosts = [*cluster.add_real(self.lab.hosts[0]), *self.switched]
         else:
-            half, delay = simulated // 2, {"join": 0.3, "leave": 0.2}
+            half, delay = simulated // 3, {"join": 0.3, "leave": 0.2}
             self.switched = self.rack.add_simulated(half, POWER, boot_delay=0.5, delay=delay)
             self.hosts = [*cluster.add_simulated(half, cpu=2, delay=delay), *self.switched]
+            for number in range(half):
+                self._add_worker(f"worker-{number}", bool(number % 3), delay)
         (self.foreign,) = self.rack.add_simulated(1, POWER, foreign_kubelet="k3s", prefix="foreign")
         cluster.apply(manifests.manifest("v1", "Node", self.foreign))
         address = {"type": "InternalIP", "address": cluster.host(self.foreign).spec.address}
@@ -94,6 +103,18 @@ class World:
         self.processes = [
             cluster.start(name, env=self._environment) for name in PROCESSES for _ in range(replicas)
         ]
+
+    def _add_worker(self, name, is_switched, delay):
+        cluster = self.cluster
+        unit, provider_id = ("k3s-agent", f"k3s://{name}") if is_switched else ("kubelet", "")
+        workers.add_worker(
+            cluster, name, {"own": name}, None, unit, provider_id, cpus=1, boot_delay=0.5, delay=delay
+        )
+        self.workers[name] = cluster.get(Node, name)
+        power = {"power": self.rack.switch.plug(name) | QUICK | POWER} if is_switched else {}
+        cluster.apply(workers.host_manifest(cluster, name, **power))
+        self.hosts.append(name)
+        self.switched += [name] * is_switched
 
     def _add_user(self):
         """Returns its kubeconfig."""
@@ -124,11 +145,12 @@ class World:
         self.cluster.add_pool(
             node_class={"joinSecretRef": {"name": "join"}}, disruption={"budgets": [{"nodes": "50%"}]}
         )
-        self.cluster.apply(recording_profile())
+        self.cluster.apply(recording_profile(), *workers.pool_manifests())
 
     def add_what_is_missing(self):
         """A deleted object may outlast its fault, because a finalizer keeps it while hosts need it."""
         wanted = (NodePool, "lab"), (SSHJoinProfile, manifests.PROFILE), (Secret, "join")
+        wanted += (NodePool, names.EXISTING), (SSHJoinProfile, names.EXISTING)
         if not all(self.cluster.get(*each) for each in wanted):
             self.add_pool()
 
@@ -166,7 +188,9 @@ class World:
                 if host.name.endswith(TWIN):
                     cluster.delete(SSHHost, host.name)
                     continue
-                cluster.annotate(SSHHost, host.name, {names.MAINTENANCE: None, names.POWER_REQUEST: None})
+                cluster.annotate(
+                    SSHHost, host.name, dict.fromkeys((names.MAINTENANCE, names.POWER_REQUEST, RELEASED))
+                )
                 if host.spec.power:
                     self.rack.set(host.name, outlet=self.specs[host.name]["power"]["outlet"])
         self.add_what_is_missing()
@@ -194,7 +218,8 @@ class World:
         return not found or (found.status.power and found.status.power.state == "Halting")
 
     def halt_was_forgotten(self, host):
-        """Whether it lies halted on a live outlet, and a restore has erased the record of that halt."""
+        """Whether it lies halted on a live outlet, and a restore has erased the record of that halt, or a
+        clone has voided the proof of that outlet."""
         if not self.rack.switch.is_on(host) or self.rack.switch.runs(host) or self.is_booting(host):
             return False
         halts = [
@@ -204,8 +229,9 @@ class World:
             and each.object.status.power
             and each.object.status.power.step == "Asking"
         ]
+        is_proved = (found := self.cluster.host(host)) and found.status.power and found.status.power.proved_by
         return bool(halts) and any(
-            each["kind"] in ("restore", "status lost")
+            each["kind"] in ("restore", "status lost", *([] if is_proved else ["identity"]))
             and each["subject"] in (None, host)
             and each["end"] > halts[-1]
             for each in self.upsets
@@ -224,6 +250,11 @@ class World:
             self.lab.sh(host, "systemctl disable --now kubelet")
         else:
             self.cluster.sim.disable_kubelet(host)
+
+    def register_again(self, worker):
+        """Restarts the kubelet of a worker whose Node was deleted, as its owner would."""
+        with suppress(SimError):  # it is off
+            self.cluster.sim.start_kubelet(worker)
 
     def sample(self):
         """Command lines come and go, so those of kpssh and of real hosts are collected along the way."""
@@ -270,6 +301,7 @@ class World:
             audit=audit,
             upsets=list(self.upsets),
             foreign=self.foreign,
+            workers=self.workers,
             secrets={self.code, community, self.lab.site.ssh_key.read_text().splitlines()[3], *tokens},
             shown=shown,
         )

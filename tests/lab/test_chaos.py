@@ -43,6 +43,7 @@ def test_the_invariants_hold_through_a_storm_and_the_fleet_settles(world):
 def test_the_checker_names_each_invariant_that_is_broken_on_purpose(cluster, lab, world):
     cluster.add_pod(cpu="1500m")
     joined = cluster.wait_running()
+    eventually(lambda: all(cluster.get(Node, name).dormant for name in world.workers))
     for process in world.processes:
         process.kill()
     idle, switched = next(host for host in world.hosts if host != joined), world.switched[0]
@@ -97,3 +98,17 @@ def test_the_checker_names_each_invariant_that_is_broken_on_purpose(cluster, lab
     for number, breach in breaches.items():
         breach()
         eventually(lambda number=number: set(violations(world.evidence())) == set(range(1, number + 1)), 15)
+
+    worker = "worker-0"
+    cluster.patch(Node, worker, {"metadata": {"labels": {"own": None}}, "spec": {"unschedulable": None}})
+    cluster.sim.start_kubelet(worker)
+    eventually(
+        lambda: any(
+            each.object.ready and "own" not in each.object.labels
+            for each in world.history.of(Node)
+            if each.object.name == worker
+        )
+    )
+    run_unasked(worker, "leave")
+    cluster.request("DELETE", cluster.path(Node, worker), headers={"User-Agent": "kpssh-reaper"})
+    eventually(lambda: all(worker in str(violations(world.evidence())[number]) for number in (3, 11, 12)), 15)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+import yaml
 
 from kpssh.api import names
 from kpssh.api.core import Lease, Node, Secret
@@ -19,9 +20,11 @@ from tests.support.api import Refused, collection, eventually
 from tests.support.chart import CHART, PROCESSES, load, metrics_used
 from tests.support.cluster import merged
 from tests.support.commands import Commands
+from tests.support.kubeadm_workers import DATA, WORKERS, kubeadm_workers
 from tests.support.power import Rack
 from tests.support.release import NAMESPACE, Release
 from tests.support.scenes import FROZEN
+from tests.support.workers import wait_in_service
 
 KARPENTER_CRDS = ("nodepools.karpenter.sh", "nodeclaims.karpenter.sh")
 HOSTS_CRD = f"sshhosts.{names.GROUP}"
@@ -269,6 +272,46 @@ def test_rendered_manifests_install_it_and_can_be_applied_again(archive, release
     assert lab.ssh("host-2", "systemctl is-enabled kubelet").stdout == "disabled\n"
 
 
+@pytest.mark.real
+@pytest.mark.timeout(900)
+def test_the_chart_adopts_kubeadm_workers_and_its_uninstall_gives_them_back(archive, release, cluster, lab):
+    release.add_node("host-3", archive)
+    rack = Rack(cluster)
+    with kubeadm_workers(cluster) as story:
+        fleet = fleet_values(lab, rack.switch)
+        example = yaml.safe_load((CHART / "example-adoption.yaml").read_text())["fleet"]
+        power = {"policy": "OnDemand", "idleAfter": "1s", "haltGrace": "1s"}
+        hosts = {
+            name: {"address": lab.machine(name).address, "power": rack.switch.plug(name) | power}
+            for name in WORKERS
+        }
+        own = {key: fleet[key] for key in ("powerDevices", "secrets")} | {"hosts": hosts}
+        own["hostDefaults"] = example["hostDefaults"] | {
+            "user": "kpssh",
+            "sshKeySecretRef": {"name": "own-key"},
+        }
+        own["pools"] = merged(example["pools"], {"existing": {"disruption": {"consolidateAfter": "1s"}}})
+        before = story.containers()
+        # Only host-3 has the image.
+        release.helm("install", fleet=example | own, nodeSelector={names.HOSTNAME: "host-3"})
+        for host in WORKERS:
+            wait_in_service(cluster, host, 120)
+        assert story.containers() == before
+
+        story.sleeps_and_wakes(rack)
+
+        story.scale_database(0)
+        rack.wait("Off", DATA)
+        before = story.containers()
+        result = release.uninstall()
+        assert result.returncode == 0, result.stderr
+        story.wait_given_back()
+        assert story.containers() == before and rack.moves(DATA) == ["off", "on"] * 2
+    assert [
+        each["requestURI"] for _, each in release.requests() if each["responseStatus"]["code"] in (401, 403)
+    ] == []
+
+
 def token_secret(name="bootstrap-token-abcdef", kind="bootstrap.kubernetes.io/token", **changes):
     data = {"auth-extra-groups": names.BOOTSTRAP_GROUP, "expiration": "2001-01-01T00:00:00Z"}
     secret = manifests.manifest(
@@ -296,6 +339,9 @@ def test_each_account_is_refused_what_it_should_not_have(release, cluster):
     }.items():
         cluster.apply(merged(manifests.manifest("v1", "Node", name), {"metadata": {"labels": labels}}))
 
+    cluster.apply(manifests.manifest("v1", "Node", "adopted"))
+    cluster.annotate(Node, "adopted", {names.ADOPTED: names.KEEP_NODE})
+
     tokens, claims = collection("v1", "Secret", "kube-system"), collection("karpenter.sh/v1", "NodeClaim")
     the_host = f"{collection(names.API_VERSION, 'SSHHost')}/{host}"
     key = cluster.path(Secret, manifests.KEY_SECRET)
@@ -321,6 +367,8 @@ def test_each_account_is_refused_what_it_should_not_have(release, cluster):
         ("PATCH", key, {"metadata": {"finalizers": [names.in_use(NAMESPACE)]}}, {"reaper"}),
         ("PATCH", key, {"data": {"knownHost": "YQ=="}}, set()),
         ("DELETE", "/api/v1/nodes/ours", None, {"provider", "reaper"}),
+        ("PATCH", "/api/v1/nodes/adopted", {"spec": {"unschedulable": True}}, {"provider", "reaper"}),
+        ("DELETE", "/api/v1/nodes/adopted", None, set()),
         ("DELETE", "/api/v1/nodes/theirs", None, set()),
         ("DELETE", "/api/v1/nodes/control", None, set()),
         ("PATCH", "/api/v1/nodes/control", {"metadata": {"labels": {names.NODE_CLASS: "lab"}}}, set()),

@@ -2,8 +2,6 @@
 
 import json
 import os
-import shlex
-import shutil
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -23,8 +21,7 @@ from kpssh.lab.switch import Switch
 from kpssh.ssh.keys import new_private_key
 from tests.support.api import eventually
 from tests.support.cluster import CORE
-from tests.support.commands import Commands, login
-from tests.support.sshd import write_program
+from tests.support.commands import Commands, login, own_ssh
 
 
 @pytest.fixture
@@ -210,16 +207,7 @@ def test_a_host_that_is_gone_for_good_is_removed_only_by_force(cluster, kpssh):
 @pytest.mark.real
 def test_the_users_own_ssh_installs_the_pool_key(cluster, lab, kpssh, tmp_path):
     cluster.add_secret("fresh", privateKey=new_private_key().decode())
-    own = [
-        "-F",
-        "/dev/null",
-        "-i",
-        lab.site.ssh_key,
-        "-oStrictHostKeyChecking=no",
-        "-oUserKnownHostsFile=/dev/null",
-    ]
-    write_program(tmp_path / "ssh", f'exec {shlex.join(map(str, [shutil.which("ssh"), *own]))} "$@"')
-    path = {"PATH": f"{tmp_path}:{lab.environment()['PATH']}"}
+    path = own_ssh(lab, tmp_path)
     before = lab.sh("host-1", "cat ~kpssh/.ssh/authorized_keys")
     try:
         target = f"kpssh@{lab.machine('host-1').address}"

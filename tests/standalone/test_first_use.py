@@ -1,6 +1,7 @@
 """A new user's first minutes: an installed package, and a cluster that has nothing of kpssh."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from kpssh.api.core import Namespace
+from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pod import Pod
-from kpssh.lab import Lab, manifests
+from kpssh.lab import Lab, kubeadm, manifests
 from kpssh.profiles.rbac import bootstrap_rbac
 from tests.support.api import Api, eventually
 from tests.support.cluster import pod_manifest
-from tests.support.commands import Commands
+from tests.support.commands import Commands, own_ssh
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,6 +58,30 @@ def test_init_host_add_and_run_bring_a_bare_cluster_to_a_running_pod(bare_lab):
 
     lab.stop_apiserver()
     assert "no answer from the API server" in kpssh("status", status=1)
+
+
+@pytest.mark.real
+def test_the_command_that_assess_prints_adopts_a_worker_of_a_bare_cluster(bare_lab, tmp_path):
+    lab, kpssh, api = bare_lab, Commands(bare_lab), Api(bare_lab.kubeconfig)
+    lab.apply(*bootstrap_rbac())
+    kubeadm.join(lab, "host-1")
+    authorized, user = lab.sh("host-1", "cat ~kpssh/.ssh/authorized_keys"), {"env": own_ssh(lab, tmp_path)}
+    command = [*shlex.split(kpssh.run("-n", "pool", "assess").stdout.splitlines()[-1])[1:], "--user", "kpssh"]
+    assert "its machine was not checked" in kpssh(*command, "--dry-run", **user)
+
+    # This refusal comes after the key was copied.
+    lab.sh("host-1", "systemctl disable kubelet")
+    assert "run `systemctl enable kubelet` there" in kpssh(*command, status=1, **user)
+    assert lab.sh("host-1", "systemctl enable kubelet; cat ~kpssh/.ssh/authorized_keys") == authorized
+    assert lab.kubectl("get", "crds", "-o", "name") == "" and not api.get(Namespace, "pool")
+
+    assert "sshhost/host-1 created" in kpssh(*command, **user)
+    lab.controllers.start(
+        [sys.executable, "-m", "kpssh", "-n", "pool", "run"], {"METRICS_PORT": "0", "HEALTH_PROBE_PORT": "0"}
+    )
+    eventually(lambda: [claim.status.holds("Ready") for claim in api.list(NodeClaim)] == [True], 120)
+    assert "warning" not in kpssh("-n", "pool", "host", "release", "host-1")
+    assert lab.sh("host-1", "cat ~kpssh/.ssh/authorized_keys") == authorized
 
 
 def run(*argv, cwd):
@@ -106,4 +133,4 @@ def test_the_package_from_a_wheel_or_a_git_url_runs_the_demo_outside_the_checkou
     assert any(file.name == "index.html" for file in from_wheel)
 
     said = run(home / "venv/bin/kpssh", "demo", "--simulated", cwd=home)
-    assert "pod hello is Running" in said and "The lab is removed" in said
+    assert "on the same Node" in said and "has 0 marks" in said and "The lab is removed" in said

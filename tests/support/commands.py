@@ -1,11 +1,14 @@
 """The `kpssh` command, run inside the lab as a person runs it."""
 
 import json
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
 
 from tests.support.forking import run_forked
+from tests.support.sshd import write_program
 
 KPSSH = [sys.executable, "-m", "kpssh"]
 
@@ -41,3 +44,17 @@ class Commands:
 def login(host):
     """Of what `lab.sim.add` returns."""
     return f"kpssh@{host['address']}:{host['port']}"
+
+
+def own_ssh(lab, folder):
+    """The environment of a user whose own `ssh` gets into the lab's real hosts."""
+    options = [
+        "-F",
+        "/dev/null",
+        "-i",
+        lab.site.ssh_key,
+        "-oStrictHostKeyChecking=no",
+        "-oUserKnownHostsFile=/dev/null",
+    ]
+    write_program(folder / "ssh", f'exec {shlex.join(map(str, [shutil.which("ssh"), *options]))} "$@"')
+    return {"PATH": f"{folder}:{lab.environment()['PATH']}"}

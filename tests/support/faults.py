@@ -3,7 +3,8 @@
 A step is a write to the API, just after it has landed, or the start, middle or end of a phase. The
 product knows nothing of this: the two calls that have side effects are wrapped from outside.
 
-    python -m tests.support.faults crash STEPS_FILE    the three processes; all die at each step once
+    python -m tests.support.faults crash STEPS_FILE    the three processes; all die at each step once.
+                                                       A further word `power` adds that one
     python -m tests.support.faults freeze PHASE        a provider that stops itself just before PHASE
     python -m tests.support.faults slow PROCESS WORD   writes that hold WORD, and its watch, are late
 """
@@ -23,13 +24,14 @@ from kpssh.fleet.runtime.manager import serve
 from kpssh.fleet.runtime.settings import Settings
 from kpssh.fleet.runtime.supervisor import end_with_parent
 from kpssh.kube.transport import Transport
+from kpssh.power.main import main as power
 from kpssh.probe.main import main as probe
 from kpssh.provider.main import main as provider
 from kpssh.reaper.main import main as reaper
 from kpssh.ssh import Connections, SSHError
 from tests.support.api import Api
 
-PROCESSES = {"probe": probe, "provider": provider, "reaper": reaper}
+PROCESSES = {"probe": probe, "provider": provider, "reaper": reaper, "power": power}
 LATE = 2.0
 RESOURCES = {
     "sshhosts",
@@ -108,16 +110,16 @@ def die_at_new_steps(process, steps):
     Transport.request, Connections.run = dying_request, dying_run
 
 
-def crash(record):
+def crash(record, *more):
     """Forks each generation from this process, which spares it the imports."""
     api = Api(Path(os.environ["KUBECONFIG"]))
     while True:
         children, steps = [], Steps(record)
-        for name, main in PROCESSES.items():
+        for name in ("probe", "provider", "reaper", *more):
             if not (pid := os.fork()):
                 end_with_parent()
                 die_at_new_steps(name, steps)
-                serve(name, Settings(), main)
+                serve(name, Settings(), PROCESSES[name])
                 os._exit(0)
             children.append(pid)
         children.remove(os.wait()[0])

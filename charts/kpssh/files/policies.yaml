@@ -42,6 +42,11 @@ nodes:
         oldObject.?spec.?providerID.orValue('').startsWith('kpssh://') ||
         'karpenter.dklesev.github.io/sshnodeclass' in variables.labels ||
         !('node-role.kubernetes.io/control-plane' in variables.labels || 'karpenter.sh/nodepool' in variables.labels)
+    - message: kpssh may not delete the Node of an adopted worker
+      reason: Forbidden
+      expression: >-
+        object != null ||
+        oldObject.metadata.?annotations[?'karpenter.dklesev.github.io/adopted'].orValue('') != 'KeepNode'
 
 claims:
   matchConstraints:

@@ -109,7 +109,7 @@ class NodeClaimController:
         if host.deleting:
             return await self._removals.remove(claim, host)
         if not claim.status.holds(karpenter.REGISTERED):
-            if host.status.holds(HISTORY_LOST):
+            if host.status.holds(HISTORY_LOST) and not self._caches.nodes_of(host):
                 await retire(manager, claim, "garbage_collected")
                 return None
             since = self._waiting_since.setdefault((claim.uid, has_joined(host)), monotonic())

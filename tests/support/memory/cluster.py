@@ -67,10 +67,12 @@ class _Hosts(SimControl):
 class Process:
     def __init__(self, cluster, name, env):
         self._cluster, self.transport = cluster, Transport(cluster.api)
+        self.identity = "not started"
         settings = Settings(**{key.lower(): value for key, value in env.items()})
 
         async def run():
             async with open_manager(name, settings, Kube(self.transport)) as manager:
+                self.identity = manager.identity
                 await importlib.import_module(f"kpssh.{name}.main").main(manager)
 
         self.task = cluster.loop.create_task(run())
@@ -89,6 +91,7 @@ class MemoryCluster(Cluster, logging.Handler):
     def __init__(self):
         logging.Handler.__init__(self)
         self.loop, self.log = VirtualLoop(tick=1e-6), []
+        self.settings = {}
         self.processes, self._numbers, self._is_due = [], itertools.count(1), False
         began = self.loop.time()
         self.api = ApiServer(lambda: NOW + timedelta(seconds=self.loop.time() - began))
@@ -140,8 +143,16 @@ class MemoryCluster(Cluster, logging.Handler):
                 self.request("PATCH", f"{url}/{meta['name']}", each)
 
     def start(self, name, env=None):
-        self.processes.append(process := Process(self, name, env or {}))
+        self.processes.append(process := Process(self, name, self.settings | (env or {})))
         return process
+
+    def kill(self, *processes):
+        """All of them by default. Their Leases go too, so that a successor need not wait."""
+        for process in processes or self.processes:
+            process.kill()
+            for lease in self.api.all("leases"):
+                if lease["spec"].get("holderIdentity") == process.identity:
+                    self.api.put("leases", None, lease)
 
     def said(self, text):
         return [message for record in self.log if text in (message := record.getMessage())]

@@ -27,7 +27,13 @@ def cluster(monkeypatch, caplog):
 
 
 @pytest.fixture
-def powered(cluster, monkeypatch):
+def long_leases(cluster):
+    """Renewals are most of what an hour costs. With this, end a process by `cluster.kill`."""
+    cluster.settings["LEASE_DURATION"] = "10m"
+
+
+@pytest.fixture
+def powered(cluster, long_leases, monkeypatch):
     """Runs all four processes. Call the result to adopt workers that have outlets, and see them asleep."""
     power = add_device(cluster, monkeypatch)
     cluster.run(("probe", "provider", "reaper", "power"))

@@ -20,6 +20,8 @@ from tests.support.workers import add_worker, adopt, host_manifest, pool_manifes
 RESERVED = {"key": "reserved", "value": "ml", "effect": "NoSchedule"}
 ANYWHERE = [{"operator": "Exists"}]
 
+pytestmark = pytest.mark.usefixtures("long_leases")
+
 
 def cuts(cluster, name):
     return [each["halted"] for each in cluster.sim.journal(name) if each["event"] == "cut"]
@@ -40,7 +42,7 @@ def test_adoption_runs_no_script_and_adds_only_kpsshs_own_marks(cluster, unit, p
     cluster.patch(NodePool, names.EXISTING, {"spec": {"template": {"spec": hostile}}})
     adopt(cluster, "w")
     claim = wait_in_service(cluster, "w")
-    cluster.sleep(3600)
+    cluster.sleep(900)
 
     node = cluster.get(Node, "w")
     assert [each.uid for each in cluster.claims()] == [claim.uid] and claim.pool_name == names.EXISTING
@@ -101,8 +103,7 @@ def test_a_sleeper_needs_only_its_power_button_and_uncordon_with_kpssh_gone(clus
     asleep = cluster.get(Node, "w")
     assert asleep.spec.unschedulable and asleep.labels[names.EXCLUDE_DISRUPTION] == "kpssh"
     assert asleep.status.allocatable["pods"] == "0" and names.EXCLUDE_FROM_LOAD_BALANCERS not in asleep.labels
-    for process in cluster.processes:
-        process.kill()
+    cluster.kill()
     cluster.sim.boot("w")
     cluster.patch(Node, "w", {"spec": {"unschedulable": None}})
     cluster.add_pod()
@@ -129,7 +130,7 @@ def test_kpssh_goes_along_with_someone_who_brings_a_sleeper_back(cluster, powere
             cluster.patch(Node, "w", {"spec": {"unschedulable": None}})
         cluster.sleep(10)
     wait_in_service(cluster, "w")
-    cluster.sleep(1800)
+    cluster.sleep(700)
     node = cluster.get(Node, "w")
     assert node.ready and not node.spec.unschedulable and cluster.phases("w").count("leave") == 1
     assert {names.CORDONED, names.KEPT}.isdisjoint(node.annotations) and not cluster.events("ZombieKubelet")
@@ -151,7 +152,7 @@ def test_a_pod_that_slips_past_the_cordon_is_never_halted_with_its_worker(cluste
     cluster.sim.boot("w")
     cluster.wait_state("w", "Available")
     cluster.add_pod(nodeName="w")
-    cluster.sleep(1800)
+    cluster.sleep(700)
     assert cluster.get(Pod, "pod").ready and cuts(cluster, "w") == [True] and wait_in_service(cluster, "w")
 
 
@@ -169,7 +170,7 @@ def test_a_worker_that_someone_had_cordoned_stays_up_and_keeps_that_cordon(clust
     add_worker(cluster, "w")
     cluster.patch(Node, "w", {"spec": {"unschedulable": True}})
     powered("w", asleep=False)
-    cluster.sleep(1800)
+    cluster.sleep(700)
     assert cluster.phases() == [] and cluster.get(Node, "w").cordoned_by_others and cluster.claims()
 
 
@@ -268,8 +269,7 @@ def test_a_restore_without_status_restarts_no_pod_and_wakes_no_sleeper(cluster, 
     powered("idle")
     powered("busy", asleep=False)
     claim, pod = wait_in_service(cluster, "busy"), cluster.get(Pod, "pod")
-    for process in cluster.processes:
-        process.kill()
+    cluster.kill()
     if lost != "claim":
         for name in ("busy", "idle"):
             cluster.delete(SSHHost, name, force=True)

@@ -56,7 +56,7 @@ def test_the_node_survives_a_provider_that_is_killed_after_every_few_writes(clus
     )
 
 
-def test_an_errand_that_never_ends_is_given_up_once(cluster):
+def test_an_errand_that_never_ends_is_given_up_once(cluster, long_leases):
     _, host, node, volumes = with_volume(cluster)
     sleep(cluster, host, volumes)
     cluster.patch(PersistentVolume, "db", {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})

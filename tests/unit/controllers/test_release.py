@@ -1,6 +1,5 @@
 """However an adoption ends, the worker is given back running, and is neither drained nor deleted."""
 
-import itertools
 
 import pytest
 
@@ -18,6 +17,8 @@ from kpssh.lab import manifests
 from tests.support.api import eventually
 from tests.support.memory.transport import Transport
 from tests.support.workers import add_worker, adopt, pool_manifests, wait_in_service, wait_out, wait_released
+
+pytestmark = pytest.mark.usefixtures("long_leases")
 
 
 def drain(cluster, wake=True):
@@ -62,7 +63,7 @@ def test_each_ending_gives_back_a_busy_worker_and_a_sleeper(cluster, fleet, endi
     ENDINGS[ending](cluster)
     for node in before:
         wait_released(cluster, node, 180)
-    cluster.sleep(1800)
+    cluster.sleep(700)
     for node in before:
         wait_released(cluster, node, 0)
     assert cluster.pods() == pods and cluster.phases("busy") == []
@@ -76,7 +77,7 @@ def test_a_deleted_claim_releases_its_worker_until_that_is_unparked(cluster, fle
     (busy, _), pods = fleet
     cluster.delete(NodeClaim, cluster.claims()[0].name)
     wait_released(cluster, busy)
-    cluster.sleep(1800)
+    cluster.sleep(700)
     assert cluster.pods() == pods and not cluster.sim.state("idle")["powered"] and cluster.claims() == []
     assert "someone deleted NodeClaim" in str(cluster.host("busy").holds.blocker)
     cluster.annotate(SSHHost, "busy", {names.HOLD + holds.RELEASE: None})
@@ -146,8 +147,7 @@ def test_a_drain_that_wakes_nothing_leaves_a_sleeper_as_it_is_and_can_be_undone(
 
 def test_a_host_that_is_removed_by_force_costs_no_pod_and_no_node(cluster, fleet):
     before, pods = fleet
-    for process in cluster.processes:
-        process.kill()
+    cluster.kill()
     for node in before:
         cluster.delete(SSHHost, node.name, force=True)
     cluster.run()
@@ -155,21 +155,18 @@ def test_a_host_that_is_removed_by_force_costs_no_pod_and_no_node(cluster, fleet
     assert cluster.pods() == pods and cluster.get(Node, "idle").dormant
 
 
-@pytest.mark.parametrize(("period", "first"), [(1, 0), (2, 0), (2, 1), (3, 0), (3, 1), (3, 2)])
-def test_the_whole_story_ends_well_though_each_process_is_killed_after_its_writes(
-    cluster, powered, period, first
-):
+def test_the_whole_story_ends_well_though_each_process_is_killed_after_each_write(cluster, powered):
     kills = []
 
     def start(name):
-        process, writes = cluster.start(name, {"LEASE_DURATION": "3s"}), itertools.count(first + 1)
+        process = cluster.start(name)
 
         def after_write(path):
             is_step = any(kind in path for kind in ("/nodes/", "/sshhosts/", "/nodeclaims"))
             # A successor repeats a write that leads to a script, so it must live to run that.
-            if is_step and next(writes) % period == 0 and (name, state()) not in kills:
+            if is_step and (name, state()) not in kills:
                 kills.append((name, state()))
-                process.kill()
+                cluster.kill(process)
                 start(name)
 
         process.transport.after_write = after_write
@@ -193,8 +190,7 @@ def test_the_whole_story_ends_well_though_each_process_is_killed_after_its_write
             (stage, status.get("state"), status.get("power", {}).get("step"), list(status), claims, marks)
         )
 
-    for process in cluster.processes:
-        process.kill()
+    cluster.kill()
     before, stage = cluster.get(Node, add_worker(cluster, "w", {"disk": "ssd"})), "adopt"
     cluster.add_pod()
     pod = eventually(lambda: (found := cluster.get(Pod, "pod")).ready and found)
@@ -214,5 +210,5 @@ def test_the_whole_story_ends_well_though_each_process_is_killed_after_its_write
     stage = "release"
     cluster.delete(SSHHost, "w")
     wait_released(cluster, before, 600)
-    assert {name for name, _ in kills} >= {"probe", "provider", "power"} and len(kills) > 20 // period
+    assert {name for name, _ in kills} >= {"probe", "provider", "power"} and len(kills) > 40
     assert all(each["halted"] for each in cluster.sim.journal() if each["event"] == "cut")

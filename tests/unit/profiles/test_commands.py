@@ -45,7 +45,7 @@ def other(tmp_path):
 @pytest.mark.parametrize("name", shipped.names())
 def test_a_shipped_profile_is_whole_bound_and_signs_unchanged(name, key):
     scripts = shipped.manifest(name)["spec"]["scripts"]
-    assert tuple(scripts) == PHASES
+    assert tuple(scripts) == (PHASES[1:] if name == "existing" else PHASES)
     for phase, script in scripts.items():
         assert binding(script).phases == (phase,)
         assert script.count("\nset -euo pipefail\n") == 1
@@ -55,7 +55,7 @@ def test_a_shipped_profile_is_whole_bound_and_signs_unchanged(name, key):
     assert kpssh("profile", "lint", "--verified", name) == f"{name}: ok\n"
     signed = kpssh("profile", "sign", name, "--key", key)
     assert yaml.safe_load(signed)["spec"]["scripts"] == scripts
-    assert kpssh("profile", "verify", "-", "-s", f"{key}.pub", input=signed).count(" ok\n") == len(PHASES)
+    assert kpssh("profile", "verify", "-", "-s", f"{key}.pub", input=signed).count(" ok\n") == len(scripts)
 
 
 @needs_openssh
