@@ -51,6 +51,7 @@ def init(
     import asyncio
     import re
 
+    from kpssh.api import names
     from kpssh.api.manifests.writing import to_yaml
     from kpssh.console.entry import KEY_SECRET
     from kpssh.console.setup import ACTIVATION_SECRET, Wishes, initialize
@@ -63,7 +64,8 @@ def init(
     variables = dict(each.split("=", 1) for each in var or ())
     private_key, passphrase = _key(key) if key else (None, None)
     namespace = settings.pool_namespace
-    wishes = Wishes(namespace, name, profile, endpoint, variables, taint, private_key, passphrase)
+    adopting = profile == names.EXISTING
+    wishes = Wishes(namespace, name, profile, endpoint, variables, taint, private_key, passphrase, adopting)
 
     async def run() -> tuple[list["Json"], str | None]:
         async with connect(settings.kubeconfig, settings.kube_context) as kube:
@@ -85,7 +87,8 @@ def init(
         typer.echo(
             f"\nHosts must accept this key, for root or a user with passwordless sudo:\n\n  {public_key}\n"
         )
-        say("Next: `kpssh host add USER@ADDRESS` (--copy-key installs the key), then `kpssh run`.")
+        command = "host adopt NODE" if adopting else "host add USER@ADDRESS"
+        say(f"Next: `kpssh {command}` (--copy-key installs the key), then `kpssh run`.")
 
 
 def _key(file: Path) -> tuple[bytes, bytes | None]:

@@ -142,8 +142,9 @@ class Adopter:
         changes: Json = {"spec": _as_hybrid(node) if _is_hybrid(node) else {"adoption": names.KEEP_NODE}}
         manifest = patched(draft.manifest, changes)
         assert isinstance(manifest, dict)
-        if known := self._caches.hosts.get(node.name):
-            manifest["metadata"]["annotations"] = holds.lifting(holds.RELEASE, known.annotations)
+        known = self._caches.hosts.get(node.name)
+        if known and (lifted := holds.lifting(holds.RELEASE, known.annotations)):
+            manifest["metadata"]["annotations"] = lifted
         return replace(draft, manifest=manifest)
 
     def _lend_key(self) -> bytes | None:

@@ -156,7 +156,7 @@ def objects(wishes: Wishes, found: Survey, held: Json | None = None) -> list[tup
     profiles = [shipped.manifest(profile)] if wishes.profile or profile in shipped.names() else []
     node_class = manifest(names.API_VERSION, SSHNodeClass.KIND, wishes.name, spec=spec)
     # Beside another autoscaler, or where a Node costs money, taint the pool so that pods must opt in.
-    careful = found.shared or profile == "nodeadm-ssm"
+    careful = (found.shared and profile != names.EXISTING) or profile == "nodeadm-ssm"
     template = {
         "nodeClassRef": {"group": names.GROUP, "kind": SSHNodeClass.KIND, "name": wishes.name},
         "requirements": [{"key": names.OS, "operator": "In", "values": ["linux"]}],

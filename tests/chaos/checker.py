@@ -212,7 +212,12 @@ def what_is_taken_is_given_back(evidence):
         if CORDON in node.annotations and not node.spec.unschedulable:
             yield f"a user's cordon of Node {node.name} was lifted"
     for name, original in evidence.workers.items():
-        for node in (each.object for each in evidence.of("Node", name) if each.object.uid == original.uid):
+        since = (
+            each
+            for each in evidence.of("Node", name)
+            if each.version >= int(original.metadata.resource_version)
+        )
+        for node in (each.object for each in since if each.object.uid == original.uid):
             labels = {key: value for key, value in node.labels.items() if key not in _OWN_LABELS}
             meta = node.metadata
             if (labels, node.spec.provider_id) != (original.labels, original.spec.provider_id) or (

@@ -23,7 +23,7 @@ from kpssh.lab import manifests
 from kpssh.lab.sim.control import SimError
 from tests.chaos.evidence import CORDON, TWIN, Evidence
 from tests.support import accidents, workers
-from tests.support.api import Refused, collection
+from tests.support.api import Refused, collection, eventually
 from tests.support.history import History
 from tests.support.power import QUICK, Rack
 
@@ -110,6 +110,7 @@ class World:
         workers.add_worker(
             cluster, name, {"own": name}, None, unit, provider_id, cpus=1, boot_delay=0.5, delay=delay
         )
+        eventually(lambda: "beta.kubernetes.io/os" in cluster.get(Node, name).labels)  # a controller adds it
         self.workers[name] = cluster.get(Node, name)
         power = {"power": self.rack.switch.plug(name) | QUICK | POWER} if is_switched else {}
         cluster.apply(workers.host_manifest(cluster, name, **power))

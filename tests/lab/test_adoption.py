@@ -71,12 +71,8 @@ def test_kubeadm_workers_are_adopted_sleep_wake_and_are_released_though_killed_a
         story.wait_given_back()
         assert story.containers() == before and cluster.hosts() == []
     steps = record.read_text()
-    for step in (
-        "provider: during leave",
-        "power: before poweroff",
-        "provider: after join",
-        "after uninstall",
-    ):
+    # `join` is not among them: the boot has started the kubelet by the time that a provider is back.
+    for step in ("provider: during leave", "power: before poweroff", '"Switched"', "after uninstall"):
         assert step in steps
     assert "DELETE nodes" not in steps and "secrets" not in steps.replace("PATCH secrets", "")
 

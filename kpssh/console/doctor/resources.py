@@ -204,7 +204,7 @@ def essentials(snapshot: Snapshot) -> Iterator[Finding]:
         ("k8s-app", "kube-dns"): ("CoreDNS", sleepers),
     }
     healed = [_at_its_best(host, snapshot.now) for host in snapshot.hosts]
-    # CoreDNS is moved off an adopted worker like any other pod, and its label keeps kpssh off.
+    # With no Nodes, adopted workers drop out. They are drained only when their pods fit elsewhere.
     cluster = Cluster(replace(snapshot, hosts=healed, claims=(), nodes=(), dead_segments=frozenset()))
     seen = set()
     for pod in snapshot.pods:

@@ -35,6 +35,7 @@ def test_eks_adopts_its_nodes_taints_its_pool_and_asks_for_what_it_cannot_know()
 def test_beside_karpenter_the_pool_is_tainted_unless_the_user_objects():
     shared = Survey("v1.34.3", shared=True)
     assert made(shared)[1]["taints"] and not made(shared, taint=False)[1]["taints"]
+    assert not made(shared, profile="existing")[1]["taints"]
 
 
 def test_an_endpoint_that_is_no_url_is_refused():

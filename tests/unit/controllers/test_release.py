@@ -1,6 +1,5 @@
 """However an adoption ends, the worker is given back running, and is neither drained nor deleted."""
 
-
 import pytest
 
 from kpssh.api import holds, names
