@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kpssh.api import holds, names
-from kpssh.api.adoption import EKS_HYBRID, why_not_a_worker, why_not_adoptable
+from kpssh.api.adoption import EKS_HYBRID, is_control_plane, on_node, why_not_a_worker, why_not_adoptable
 from kpssh.api.base import Json
 from kpssh.api.core import Node, Secret
 from kpssh.api.errors import KpsshError
@@ -88,10 +88,10 @@ class Adopter:
         if request.nodes:
             refuse([f"{name}: there is no such Node" for name in request.nodes if name not in by_name])
             return [by_name[name] for name in dict.fromkeys(request.nodes)]
-        nodes = []
+        nodes, static = [], list(filter(is_control_plane, snapshot.pods))
         for node in await self._manager.kube.list(Node, labels=request.selector or ""):
             joined = names.MANAGED in node.labels and not node.adopted_as
-            why = why_not_a_worker(node) or (joined and "kpssh has joined it")
+            why = why_not_a_worker(node, on_node(static, node)) or (joined and "kpssh has joined it")
             if why and request.selector is None:
                 self._progress(f"{node.name}: left out, because {why}")
             elif node.name in by_name:
@@ -103,10 +103,10 @@ class Adopter:
         return sorted(nodes, key=lambda node: natural(node.name))
 
     def _faults(self, nodes: Sequence[Node], snapshot: Snapshot) -> list[str]:
-        faults = []
+        faults, static = [], list(filter(is_control_plane, snapshot.pods))
         for node in nodes:
             host = self._caches.hosts.get(node.name)
-            if why := why_not_adoptable(node, f"{self._caches.namespace}/{node.name}"):
+            if why := why_not_adoptable(node, f"{self._caches.namespace}/{node.name}", on_node(static, node)):
                 faults.append(f"{node.name}: it cannot be adopted, because {why}")
             elif host and not host.spec.adoption:
                 faults.append(

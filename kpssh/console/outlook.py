@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kpssh.api import holds
 from kpssh.api.host import SSHHost
 from kpssh.api.values.duration import NEVER
 from kpssh.console.setup import CONSOLIDATE_AFTER
@@ -22,7 +23,9 @@ def _then(host: SSHHost) -> str:
 
 
 def _line(host: SSHHost, found: Assessment, after: str) -> str:
-    if after == NEVER:
+    if host.holds.of(holds.DRAIN):
+        first = "it is not taken over until `kpssh drain --undo`"
+    elif after == NEVER:
         first = "it stays in the cluster, because its NodePool has consolidateAfter: Never"
     elif found.verdict is Verdict.NOW:
         first = (

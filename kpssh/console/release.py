@@ -49,11 +49,16 @@ async def release(
             "nothing was released, because a host did not join in time; see `kpssh status`"
         ) from None
     await manager.caches.sync(manager.caches.secrets)
-    await removal.run(force, timeout)
-    for host in (each for each in removal.hosts if names.COPIED_KEY in each.annotations):
-        if failure := await _revoke(manager, host) if timeout else "this command did not wait":
-            line = f"the line that ends in `kpssh` from ~{host.spec.user}/.ssh/authorized_keys"
-            progress(f"warning: {host.name}: the pool's key is still there ({failure}); remove {line}")
+    try:
+        await removal.run(force, timeout)
+    finally:
+        for host in (each for each in removal.hosts if names.COPIED_KEY in each.annotations):
+            current = await manager.kube.fresh(host)
+            if current and not current.deleting:
+                continue
+            if failure := "its release has not ended" if current else await _revoke(manager, host):
+                line = f"the line that ends in `kpssh` from ~{host.spec.user}/.ssh/authorized_keys"
+                progress(f"warning: {host.name}: the pool's key is still there ({failure}); remove {line}")
     return None
 
 

@@ -77,9 +77,9 @@ def unmarking(node: Node) -> Json | None:
     """The patch that removes every trace of kpssh."""
     if names.ADOPTED not in node.annotations:
         return None
-    meta = node.metadata
+    meta, added = node.metadata, () if node.adopted else _OF_KARPENTER
     labels, notes = (
-        dict.fromkeys(key for key in keys if key.startswith(_OWN) or key in _OF_KARPENTER)
+        dict.fromkeys(key for key in keys if key.startswith(_OWN) or key in added)
         for keys in (meta.labels, meta.annotations)
     )
     finalizers = [each for each in meta.finalizers if each != names.TERMINATION]

@@ -8,6 +8,7 @@ A Node that is adopted or holds data is never deleted: see `kept_nodes`.
 from kpssh.api import attribution, names, transitions
 from kpssh.api.core import Node
 from kpssh.api.host import HostState, HostStatus, SSHHost
+from kpssh.api.pod import Pod
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.api.values.duration import utcnow
 from kpssh.fleet.access import Access
@@ -19,6 +20,7 @@ from kpssh.fleet.tokens import revoke_token
 from kpssh.kube.client import Kube
 from kpssh.kube.errors import ApiError
 from kpssh.kube.writes import remove_finalizer, update_status
+from kpssh.planner.state.adopted import has_workload
 from kpssh.profiles.environment import ProfileError
 from kpssh.ssh import Presence, ScriptFailed, SSHError, Unreachable
 from kpssh.ssh.connections import DIAL_TIMEOUT
@@ -40,12 +42,16 @@ async def leave(manager: Manager, access: Access, host: SSHHost) -> Failure | No
     runner, membership = PhaseRunner(manager.kube, access, host), attribution.membership_of(host)
     failure: Failure | None = None
     if host.adopted and not await _may_stop_worker(manager, host):
-        await release_finalizer(manager.kube, await runner.write(transitions.detach))
+        await _call_off(manager, runner)
         return None
     try:
         if membership.leave_ended and membership.leave_error:
             raise SSHError(membership.leave_error)
-        if await look_before_leaving(manager, access, host) or not membership.leave_ended:
+        runs = await look_before_leaving(manager, access, host)
+        if runs and host.adopted and await _has_pods(manager, host):
+            await _call_off(manager, runner)
+            return None
+        if runs or not membership.leave_ended:
             await runner.run(await _profile(manager, host), "leave", while_in(HostState.LEAVING))
             await _confirm_stopped(manager, access, runner.host)
     except (SSHError, ProfileError) as error:
@@ -70,6 +76,19 @@ async def _may_stop_worker(manager: Manager, host: SSHHost) -> bool:
     """An adopted worker's kubelet keeps running if its Node has gone, or someone has uncordoned it."""
     node = await manager.kube.get(Node, host.name)
     return bool(node and attribution.is_ours(node, host) and (node.spec.unschedulable or node.silent))
+
+
+async def _has_pods(manager: Manager, host: SSHHost) -> bool:
+    """A worker that was out of reach has not been drained, and its kubelet has yet to end deleted pods."""
+    pods = await manager.kube.list(Pod, fields=f"spec.nodeName={host.name}")
+    if attribution.membership_of(host).leave_error:
+        pods = [pod.but(metadata=pod.metadata.but(deletion_timestamp=None)) for pod in pods]
+    node = manager.caches.nodes.get(host.name)
+    return has_workload(pods, manager.caches.classes.get(node.labels.get(names.NODE_CLASS) if node else None))
+
+
+async def _call_off(manager: Manager, runner: PhaseRunner) -> None:
+    await release_finalizer(manager.kube, await runner.write(transitions.detach))
 
 
 async def look_before_leaving(manager: Manager, access: Access, host: SSHHost) -> bool:

@@ -1,13 +1,19 @@
 """What one attempt to reach a host showed, and what that means. All four processes judge hosts here."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 from kpssh.api.core import Node
 from kpssh.api.host import HostStatus, SSHHost
 from kpssh.fleet.kubelets import ForeignKubelet, foreign_kubelet
 from kpssh.ssh import Facts, SSHError, Work
 from kpssh.ssh import Presence as Presence
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_KPSSH_ITSELF = Work("Inhibited", "kpssh itself runs on it")
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,15 @@ def judge(
     if (facts := seen.facts) is None:
         return Verdict(conflict)
     kubelets = tuple(kubelet.unit for kubelet in facts.kubelets if kubelet.active)
-    return Verdict(conflict, foreign_kubelet(host, facts, nodes, namesake), kubelets, facts.work)
+    own = (_KPSSH_ITSELF,) if facts.boot_id and facts.boot_id == own_boot_id() else ()
+    return Verdict(conflict, foreign_kubelet(host, facts, nodes, namesake), kubelets, (*own, *facts.work))
+
+
+@cache
+def own_boot_id() -> str | None:
+    """The boot id of the machine that this process is tied to. In a pod it has none: a drain moves it."""
+    is_tied = "KUBERNETES_SERVICE_HOST" not in os.environ and _BOOT_ID.exists()
+    return _BOOT_ID.read_text().strip() if is_tied else None
 
 
 def with_identity(host: SSHHost, seen: Observation) -> HostStatus:

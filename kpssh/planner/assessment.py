@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from kpssh.api import karpenter, names
-from kpssh.api.adoption import why_not_a_worker
+from kpssh.api.adoption import is_control_plane, on_node, why_not_a_worker
 from kpssh.api.base import Metadata, NameRef
 from kpssh.api.conditions import READY
 from kpssh.api.core import Node
@@ -45,7 +45,8 @@ class Assessment:
 
 def assess(snapshot: Snapshot) -> list[Assessment]:
     """The snapshot needs none of kpssh's own kinds. The Nodes that could sleep now could do so together."""
-    found = {node.name: said for node in snapshot.nodes if (said := _without_its_pods(node))}
+    static = [pod for pod in snapshot.pods if is_control_plane(pod)]
+    found = {node.name: said for node in snapshot.nodes if (said := _by_what_it_is(node, static))}
     workers = {node.name for node in snapshot.nodes} - found.keys()
     while (pod := homeless_pod(snapshot.pods, snapshot.nodes, workers)) and pod.spec.node_name in workers:
         workers.remove(pod.spec.node_name)
@@ -62,8 +63,8 @@ def assess(snapshot: Snapshot) -> list[Assessment]:
     return [Assessment(node, *found[node.name]) for node in snapshot.nodes]
 
 
-def _without_its_pods(node: Node) -> tuple[Verdict, str] | None:
-    if why := why_not_a_worker(node):
+def _by_what_it_is(node: Node, pods: Sequence[Pod]) -> tuple[Verdict, str] | None:
+    if why := why_not_a_worker(node, on_node(pods, node)):
         return Verdict.STAYS, why
     if node.kept and node.spec.unschedulable:
         return Verdict.NOW, "kpssh has taken it out already"
@@ -115,9 +116,10 @@ def _bound_pods(view: DisruptionView) -> set[str]:
 def _obstacle(view: DisruptionView, candidate: Candidate, bound: set[str]) -> tuple[Verdict, str] | None:
     moving, node = view.moving, candidate.node
     assert node
-    if why := candidate.protection(view.now, pods=False) or moving.why_node_stays(node):
-        return Verdict.SOMETIMES if node.cordoned_by_others else Verdict.STAYS, why
-    reasons = []
+    uncordoned = node.but(spec=node.spec.but(unschedulable=False))
+    if why := candidate.protection(view.now, pods=False) or moving.why_node_stays(uncordoned):
+        return Verdict.STAYS, why
+    reasons = [(True, why)] if (why := moving.why_node_stays(node)) else []
     for pod in candidate.pods:
         why = moving.why_not_moved(pod, candidate.node_class)
         if why or pod.key in bound:

@@ -13,6 +13,7 @@ from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodePool
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
+from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.lab import byhand, manifests
 from tests.support import image
@@ -277,6 +278,7 @@ def test_rendered_manifests_install_it_and_can_be_applied_again(archive, release
 def test_the_chart_adopts_kubeadm_workers_and_its_uninstall_gives_them_back(archive, release, cluster, lab):
     release.add_node("host-3", archive)
     rack = Rack(cluster)
+    cluster.delete(PowerDevice, rack.device().name)  # the chart brings its own
     with kubeadm_workers(cluster) as story:
         fleet = fleet_values(lab, rack.switch)
         example = yaml.safe_load((CHART / "example-adoption.yaml").read_text())["fleet"]

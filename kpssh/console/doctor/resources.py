@@ -16,6 +16,7 @@ from kpssh.console.doctor.findings import Finding, Level, error, from_message, w
 from kpssh.console.snapshot import FleetSnapshot, outage
 from kpssh.console.words import natural, some
 from kpssh.planner.disruption.drift import CA_DRIFT
+from kpssh.planner.errands import renewal
 from kpssh.planner.masks import indices
 from kpssh.planner.state.cluster import Cluster
 from kpssh.planner.state.parsed_pods import parse_pod
@@ -70,6 +71,11 @@ def hosts(found: Iterable[SSHHost], snapshot: Snapshot) -> Iterator[Finding]:
         for kind in (ZOMBIE, CAPACITY_DRIFT, ADOPTION_REFUSED):
             if (condition := host.status.condition(kind)) and condition.status == "True":
                 yield from_message(subject, condition.message, more, Level.WARNING)
+        if host.parked and renewal(host, snapshot.now):
+            yield warning(
+                f"{subject} is out, and its kubelet's certificate will expire unless the kubelet runs",
+                f"kpssh host wake {host.name}",
+            )
 
 
 def outlets(snapshot: Snapshot) -> Iterator[Finding]:

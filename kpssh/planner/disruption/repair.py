@@ -63,6 +63,8 @@ def person_at_work(view: DisruptionView, candidate: Candidate) -> str | None:
 def remedy(view: DisruptionView, candidate: Candidate, lease_fresh: bool) -> Remedy | str:
     """The remedy to apply, or a string that says why none is allowed."""
     assert candidate.node
+    if candidate.node.adopted:
+        return "it is an adopted worker, whose Node kpssh cannot replace"
     if person := person_at_work(view, candidate):
         return person
     if candidate.node.cordoned_by_others:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from kpssh.api import holds, names, transitions
+from kpssh.api.adoption import why_not_a_worker
 from kpssh.api.conditions import READY
 from kpssh.api.host import ADOPTION_PENDING, HostState, HostStatus, Membership, SSHHost
 from kpssh.api.karpenter import NodeClaim, NodePool
@@ -41,6 +42,9 @@ def is_proved(caches: Caches, host: SSHHost) -> bool:
 
 def why_not_yet(caches: Caches, host: SSHHost) -> str | None:
     """What holds up an adoption, of the things that the probe cannot see."""
+    node = caches.nodes.get(host.name)
+    if why := node and why_not_a_worker(node, caches.pods_by_node[host.name]):
+        return f"Node {host.name} is not adopted, because {why}"
     if (found := pool_of(caches, host)) is None:
         return f"no NodePool's class selects it; `kpssh host adopt {host.name}` makes them"
     if not caches.profiles.get(name := found[1].spec.join_profile_ref.name):
@@ -67,7 +71,7 @@ def needs_claim(caches: Caches, host: SSHHost) -> bool:
     if node.dormant:
         return False
     if status.membership and status.membership.leave_error:
-        # It has been drained. Another claim would only fail to leave again.
+        # The reaper is trying `leave` again. Another claim would only fail in the same way.
         return not node.spec.unschedulable
     node_class = caches.classes.get(node.labels.get(names.NODE_CLASS))
     return not node.kept or is_open(node) or has_workload(caches.pods_by_node[node.name], node_class)

@@ -5,7 +5,7 @@ harm, and the kubelet is stopped only for a halt.
 """
 
 from kpssh.api import attribution, holds, names, transitions
-from kpssh.api.adoption import why_not_a_worker
+from kpssh.api.adoption import is_control_plane, why_not_a_worker
 from kpssh.api.base import Resource
 from kpssh.api.core import Node
 from kpssh.api.host import ADOPTION_REFUSED, HostState, HostStatus, Membership, SSHHost
@@ -58,7 +58,7 @@ class Adoption:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         node = self._caches.nodes.get(pod.spec.node_name) if (pod := new or old) else None
-        if node and node.kept:
+        if pod and node and (node.kept or is_control_plane(pod)):
             self._node_changed(None, node)
 
     def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
@@ -99,7 +99,8 @@ class Adoption:
     def _why_lapsed(self, host: SSHHost) -> str | None:
         node = self._caches.nodes.get(host.name)
         pooled = pool_of(self._caches, host)
-        return (node and why_not_a_worker(node)) or (None if pooled else "no NodePool's class selects it")
+        why = node and why_not_a_worker(node, self._caches.pods_by_node[host.name])
+        return why or (None if pooled else "no NodePool's class selects it")
 
     async def _adopt(self, host: SSHHost) -> float | None:
         """Begins an adoption once the probe has shown that the host is the Node's machine."""

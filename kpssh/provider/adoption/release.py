@@ -57,6 +57,9 @@ async def release(manager: Manager, access: Access, host: SSHHost) -> float | No
         return await _bring_back(manager, access, host, is_down)
     if node:
         await unmark(manager, node)
+    elif host.adopted and host.status.last_membership and not abandoned:
+        # Its Node was deleted while it was out. Its kubelet registers a new one.
+        await _run(manager, access, host, "join")
     if host.adopted and not abandoned and (failure := await _run(manager, access, host, "uninstall")):
         manager.events.warning(host, "CleanUpFailed", f"/var/lib/kpssh may be left on it: {failure}")
     await release_finalizer(kube, host)

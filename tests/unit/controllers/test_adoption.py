@@ -13,7 +13,11 @@ from kpssh.api.core import Node
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodePool
 from kpssh.api.pod import Pod
+from kpssh.api.values.duration import rfc3339
+from kpssh.console.doctor import resources
+from kpssh.fleet import observation
 from kpssh.lab import manifests
+from kpssh.planner.state.snapshot import Snapshot
 from tests.support.api import eventually
 from tests.support.workers import add_worker, adopt, host_manifest, pool_manifests, wait_in_service, wait_out
 
@@ -110,13 +114,80 @@ def test_a_sleeper_needs_only_its_power_button_and_uncordon_with_kpssh_gone(clus
     assert cluster.wait_running() == "w"
 
 
+def add_static_pod(cluster, node, component):
+    owner = {"kind": "Node", "name": node, "uid": cluster.get(Node, node).uid}
+    cluster.add_pod(component, nodeName=node, labels={"component": component})
+    cluster.patch(Pod, component, {"metadata": {"ownerReferences": [owner]}})
+
+
 def test_a_sleeper_keeps_room_for_its_static_pods(cluster, powered):
-    add_worker(cluster, "w")
-    owner = {"kind": "Node", "name": "w", "uid": cluster.get(Node, "w").uid}
-    cluster.add_pod("proxy", nodeName="w")
-    cluster.patch(Pod, "proxy", {"metadata": {"ownerReferences": [owner]}})
+    add_static_pod(cluster, add_worker(cluster, "w"), "kube-proxy")
     powered("w")
     assert cluster.get(Node, "w").status.allocatable["pods"] == "1"
+
+
+@pytest.mark.parametrize("adopted_first", [False, True])
+def test_a_control_plane_that_has_lost_its_label_is_known_by_its_static_pods(cluster, powered, adopted_first):
+    add_worker(cluster, "w")
+    if adopted_first:
+        adopt(cluster, "w", after="5m", power=powered.power("w"))
+        wait_in_service(cluster, "w")
+    add_static_pod(cluster, "w", "kube-apiserver")
+    if not adopted_first:
+        powered("w", asleep=False)
+    cluster.sleep(600)
+    assert "it runs the control plane" in str(cluster.host("w").dump())
+    assert not cluster.get(Node, "w").adopted and cluster.phases() == []
+
+
+def test_the_machine_that_kpssh_runs_on_is_not_put_to_sleep(cluster, powered, monkeypatch):
+    boot_id = cluster.get(Node, add_worker(cluster, "w")).boot_id
+    monkeypatch.setattr(observation, "own_boot_id", lambda: boot_id)
+    powered("w", asleep=False)
+    cluster.sleep(600)
+    assert "kpssh itself runs on it" in cluster.host("w").status.condition("InPersonalUse").message
+    cluster.annotate(SSHHost, "w", {names.POWER_REQUEST: "sleep"})
+    cluster.sleep(600)
+    assert cluster.sim.state("w")["up"] and "poweroff" not in cluster.phases()
+
+
+def fall_silent(cluster, name):
+    """As Kubernetes marks a Node whose kubelet has stopped reporting."""
+    ready = {"type": "Ready", "status": "Unknown", "lastTransitionTime": rfc3339(cluster.api.now())}
+    cluster.patch(Node, name, {"status": {"conditions": [ready]}})
+
+
+def test_a_worker_that_is_not_ready_is_left_to_its_owner(cluster, powered):
+    add_worker(cluster, "w")
+    cluster.add_pod(tolerations=ANYWHERE)
+    eventually(lambda: cluster.get(Pod, "pod").ready)
+    powered("w", asleep=False)
+    claim = wait_in_service(cluster, "w")
+    cluster.sim.stop_kubelet("w")
+    fall_silent(cluster, "w")
+    cluster.sleep(1200)
+    assert "adopted worker" in cluster.wait_event("NodeRepairBlocked", "w")
+    cluster.sim.start_kubelet("w")
+    assert wait_in_service(cluster, "w").uid == claim.uid
+    assert cluster.get(Pod, "pod").active and cluster.phases() == []
+
+
+def test_a_worker_that_was_parked_while_out_of_reach_is_drained_before_its_kubelet_is_stopped(cluster):
+    cluster.run()
+    add_worker(cluster, "w")
+    cluster.add_pod(tolerations=ANYWHERE, annotations={names.DO_NOT_DISRUPT: "true"})
+    eventually(lambda: cluster.get(Pod, "pod").ready)
+    adopt(cluster, "w")
+    claim = wait_in_service(cluster, "w")
+    cluster.sim.cut("w")
+    fall_silent(cluster, "w")
+    cluster.sleep(700)
+    cluster.annotate(SSHHost, "w", {names.MAINTENANCE: ""})
+    cluster.delete(NodeClaim, claim.name)
+    eventually(lambda: cluster.host("w").status.membership.leave_error, 120)
+    cluster.sim.boot("w")
+    cluster.sleep(300)
+    assert cluster.get(Pod, "pod").active and cluster.phases() == []
 
 
 @pytest.mark.parametrize("steps", ["button uncordon", "uncordon button", "uncordon"])
@@ -212,6 +283,14 @@ def test_a_sleeper_is_woken_once_in_the_last_tenth_of_its_certificates_life(clus
         cluster.sim.set("w", certificate=certificate(now, 365))
     cluster.sleep(300 if renews else 3000)
     assert cuts(cluster, "w") == [True, True] and not cluster.sim.state("w")["powered"]
+
+
+def test_doctor_warns_of_the_certificate_of_a_sleeper_that_kpssh_may_not_wake(cluster, powered):
+    now = cluster.api.now()
+    powered(add_worker(cluster, "w", certificate=certificate(now - timedelta(days=80), 100)))
+    for days, expected in ((0, 0), (11, 1)):
+        found = resources.hosts(cluster.hosts(), Snapshot(now + timedelta(days=days)))
+        assert sum("certificate will expire" in str(each) for each in found) == expected
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,9 @@ ENDINGS = {
 @pytest.fixture
 def fleet(cluster, powered):
     """`busy` runs a pod that could move, and `idle` sleeps. Returns their Nodes as they were, and the pod."""
-    add_worker(cluster, "busy", {"disk": "ssd"}, [{"key": "soft", "effect": "PreferNoSchedule"}])
+    add_worker(
+        cluster, "busy", {names.CAPACITY_TYPE: "spot"}, [{"key": "soft", "effect": "PreferNoSchedule"}]
+    )
     cluster.add_deployment("web", 1)
     cluster.wait_replicas("web", 1)
     add_worker(cluster, "idle")
@@ -108,6 +110,16 @@ def test_a_worker_that_is_out_but_awake_has_its_kubelet_started(cluster):
     assert "no such unit" in cluster.wait_event("ReleaseBlocked", "w")
     cluster.sim.set("w", fail={})
     wait_released(cluster, before)
+
+
+def test_a_worker_whose_node_was_deleted_while_it_was_out_is_given_back_joined(cluster):
+    cluster.run()
+    adopt(cluster, add_worker(cluster, "w"))
+    wait_out(cluster, "w")
+    cluster.delete(Node, "w")
+    cluster.sleep(30)
+    cluster.delete(SSHHost, "w")
+    eventually(lambda: cluster.hosts() == [] and [node.ready for node in cluster.nodes()] == [True])
 
 
 def test_a_release_in_the_middle_of_a_drain_evicts_no_more(cluster):

@@ -8,6 +8,7 @@ import pytest
 from kpssh.api import names
 from kpssh.api.core import PodDisruptionBudget
 from kpssh.api.storage import LonghornReplica
+from kpssh.console.assess import report
 from kpssh.planner.assessment import assess
 from kpssh.planner.plan import plan
 from kpssh.planner.state.snapshot import Snapshot
@@ -62,6 +63,8 @@ def test_a_node_is_judged_by_what_it_is(node, expected):
         ({"annotations": {names.DO_NOT_DISRUPT: "true"}}, "stays: pod default/p has karpenter.sh/do-not"),
         ({"annotations": {names.DO_NOT_DISRUPT: "1h"}}, "sometimes: pod default/p has karpenter.sh/do-not"),
         ({"labels": {"app": "rook-ceph-osd"}}, "stays: pod default/p holds a replica"),
+        ({"owner": ("Node", "w"), "labels": {"component": "etcd"}}, "stays: it runs the control plane (pod"),
+        ({"labels": {"component": "etcd"}}, "now: its pods fit"),
         ({"cpu": None}, "sometimes: pod default/p requests nothing"),
         ({"cpu": 6}, "sometimes: there is no room elsewhere"),
     ],
@@ -69,6 +72,16 @@ def test_a_node_is_judged_by_what_it_is(node, expected):
 def test_a_node_is_judged_by_its_pods(pod, expected):
     pods = [b.pod("p", **{"node": "w", "owner": WEB} | pod)]
     assert verdicts([MASTER, b.node("w", 8)], pods)["w"].startswith(expected)
+
+
+def test_a_cordon_does_not_hide_why_a_node_must_stay():
+    found = verdicts([MASTER, b.node("w", unschedulable=True)], [b.pod("p", node="w", owner=None)])
+    assert found["w"].startswith("stays: pod default/p has no controller")
+
+
+def test_the_suggested_command_names_no_node_that_would_be_refused():
+    snapshot = Snapshot(b.NOW, nodes=[MASTER, b.node("w"), b.node("w" * 40 + ".example" * 3)])
+    assert report(assess(snapshot), snapshot, None, None, "-x")["command"] == "kpssh host adopt w -x"
 
 
 @pytest.mark.parametrize(
