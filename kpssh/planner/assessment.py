@@ -3,6 +3,7 @@
 It adopts every worker on paper, and then asks consolidation the questions that the provider would ask.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -19,14 +20,17 @@ from kpssh.api.pod import Pod
 from kpssh.planner.disruption.candidates import Candidate
 from kpssh.planner.disruption.consolidation import Consolidation
 from kpssh.planner.disruption.view import DisruptionView, Note
+from kpssh.planner.masks import indices
 from kpssh.planner.rules.demand import Demand
 from kpssh.planner.state.nodes import Stage
 from kpssh.planner.state.own_pods import homeless_pod
+from kpssh.planner.state.parsed_pods import parse_pod
 from kpssh.planner.state.pending import is_protected, never_allows
 from kpssh.planner.state.snapshot import Snapshot
 
-# How many pod placements the search for further sleepers may simulate. It bounds the time on a large cluster.
-_EFFORT = 10_000
+# How many pod placements each search for sleepers may simulate. After that it settles for this share of the
+# most that there could be, which bounds the time on a large cluster.
+_EFFORT, _CLOSE_ENOUGH = 3_000, 0.95
 _NO_ROOM = "there is no room elsewhere for its pods"
 
 
@@ -151,6 +155,23 @@ def _why_bound(view: DisruptionView, node: Node, pod: Pod) -> str:
     return "can run on no other Node"
 
 
+def _most_by_totals(view: DisruptionView, busy: Sequence[Candidate]) -> int:
+    """How many of these, in order, could leave if free room could be pooled across Nodes."""
+    cluster, most = view.cluster, len(busy)
+    for resource in ("cpu", "memory", "pods"):
+        free = {
+            cluster.nodes[index].name: max(0, cluster.free[index].get(resource, 0))
+            for index in indices(cluster.stages[Stage.SETTLED])
+        }
+        room = sum(free.values())
+        for count, each in enumerate(busy[:most]):
+            moved = (dict(parse_pod(pod).footprint.requests).get(resource, 0) for pod in each.movable)
+            if (room := room - free.get(each.host_name, 0) - sum(moved)) < 0:
+                most = count
+                break
+    return most
+
+
 def _by_room(view: DisruptionView, movers: Sequence[Candidate]) -> dict[str, tuple[Verdict, str]]:
     """Takes out the Nodes that cost least to empty, for as long as the rest have room for their pods."""
     consolidation = Consolidation(view)
@@ -158,14 +179,16 @@ def _by_room(view: DisruptionView, movers: Sequence[Candidate]) -> dict[str, tup
         each.name: (Verdict.NOW, "it runs no pod that would have to move") for each in movers if each.empty
     }
     busy = sorted((each for each in movers if not each.empty), key=lambda each: (each.cost, each.name))
-    low, high = 0, len(busy)
-    while low < high:
-        size = (low + high + 1) // 2
+    low, high, effort = 0, _most_by_totals(view, busy), _EFFORT
+    size = math.ceil(high * _CLOSE_ENOUGH)
+    while low < high and (effort > 0 or low < high * _CLOSE_ENOUGH):
+        effort -= sum(len(each.movable) for each in busy[:size])
         fits = not isinstance(consolidation.attempt(busy[:size]), Note)
         low, high = (size, high) if fits else (low, size - 1)
-    leaving, effort = busy[:low], _EFFORT
+        size = (low + high + 1) // 2
+    leaving, effort = busy[:low], _EFFORT if effort > 0 else 0
     for candidate in busy[low:]:
-        effort -= sum(len(each.movable) for each in (*leaving, candidate))
+        effort -= sum(len(each.movable) for each in (*leaving, candidate)) if effort > 0 else 0
         together = [candidate, *leaving]
         if effort > 0 and not isinstance(consolidation.attempt(together), Note):
             leaving.append(candidate)

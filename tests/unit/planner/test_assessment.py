@@ -116,6 +116,16 @@ def test_kpsshs_own_pods_keep_one_node():
     assert found["a"].startswith("stays: kpssh's own pod") and found["b"].startswith("now")
 
 
+@pytest.mark.parametrize("fenced", [0, 100])
+def test_a_large_cluster_gets_nearly_all_of_its_sleepers(fenced):
+    """Fenced Nodes have room that no pod can use."""
+    nodes = [b.node(f"n{n}", 8) for n in range(200)]
+    pods = [b.pod(cpu="100m", node=node.name, owner=WEB) for node in nodes for _ in range(40)]
+    fence = {"labels": MASTER.labels, "taints": [{"key": "fence", "effect": "NoSchedule"}]}
+    found = verdicts([*nodes, *(b.node(f"f{n}", 8, **fence) for n in range(fenced))], pods)
+    assert 95 <= sum(each.startswith("now") for each in found.values()) <= 100
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_all_the_nodes_that_could_sleep_now_could_do_so_together(seed):
     random = Random(seed)
