@@ -11,5 +11,6 @@ find_worker_unit() {
     ! systemctl -q is-enabled "$unit" 2>/dev/null || found+=("$unit")
   done
   ((${#found[@]} == 1)) || die "exactly one of these units must be enabled: $units"
+  # shellcheck disable=SC2034 # the scripts that source this file read it
   worker_unit=${found[0]}
 }
