@@ -23,6 +23,7 @@ spec:
           ! systemctl -q is-enabled "$unit" 2>/dev/null || found+=("$unit")
         done
         ((${#found[@]} == 1)) || die "exactly one of these units must be enabled: $units"
+        # shellcheck disable=SC2034 # the scripts that source this file read it
         worker_unit=${found[0]}
       }
 
@@ -46,6 +47,7 @@ spec:
           ! systemctl -q is-enabled "$unit" 2>/dev/null || found+=("$unit")
         done
         ((${#found[@]} == 1)) || die "exactly one of these units must be enabled: $units"
+        # shellcheck disable=SC2034 # the scripts that source this file read it
         worker_unit=${found[0]}
       }
       # Under either cgroup driver, on cgroup v2 or v1. A cluster nested in a container lies deeper, and is safe.
