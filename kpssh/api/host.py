@@ -81,7 +81,7 @@ class HostSpec(Model):
     user: User = "root"
     """The login. A user other than root needs passwordless sudo."""
     ssh_key_secret_ref: NameRef
-    """A Secret with `privateKey`, and optionally `passphrase` and `knownHost`."""
+    """A Secret with `privateKey`, and optionally `passphrase`, `certificate` and `knownHost`."""
     adoption: Literal["KeepNode", "DeleteNode"] | None = None
     """Adopts the running Node of the same name. `KeepNode` keeps it while the host is out. `DeleteNode` is
     for EKS Hybrid Nodes, which are billed while they exist."""

@@ -50,6 +50,7 @@ def init(
     """
     import asyncio
     import re
+    from dataclasses import replace
 
     from kpssh.api import names
     from kpssh.api.manifests.writing import to_yaml
@@ -66,6 +67,8 @@ def init(
     namespace = settings.pool_namespace
     adopting = profile == names.EXISTING
     wishes = Wishes(namespace, name, profile, endpoint, variables, taint, private_key, passphrase, adopting)
+    if key and (beside := Path(f"{key}-cert.pub")).exists():
+        wishes = replace(wishes, certificate=read_file(beside, "the certificate of --key"))
 
     async def run() -> tuple[list["Json"], str | None]:
         async with connect(settings.kubeconfig, settings.kube_context) as kube:

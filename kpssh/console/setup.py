@@ -25,7 +25,7 @@ from kpssh.kube.errors import NotFound
 from kpssh.profiles import shipped
 from kpssh.profiles.rbac import bootstrap_rbac
 from kpssh.provider.host.cluster_info import published_cluster
-from kpssh.ssh.keys import load_private_key, new_private_key
+from kpssh.ssh.keys import load_certificate, load_private_key, new_private_key
 
 ACTIVATION_SECRET = "ssm-activation"
 CONSOLIDATE_AFTER = "2m"
@@ -47,6 +47,7 @@ class Wishes:
     """The hosts have joined before, so they need no bootstrap token and no activation."""
     has_pool: bool = False
     """Another class and pool serve them, so none is made."""
+    certificate: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -192,17 +193,21 @@ async def _key_secret(kube: Kube, wishes: Wishes) -> tuple[Json, str]:
     """The key Secret and its public key. An existing key is kept, because hosts would refuse a new one."""
     key = wishes.private_key or new_private_key()
     public = public_key(key, wishes.passphrase, "the file of --key")
+    if wishes.certificate:
+        load_certificate(wishes.certificate, load_private_key(key, wishes.passphrase, "the file of --key"))
     if held := await kube.get(Secret, KEY_SECRET, wishes.namespace):
         if wishes.private_key and public != public_key_of(held):
             raise KpsshError(
                 f"Secret {held.key} holds another key; leave --key out, or replace the Secret's privateKey"
             )
         public = public_key_of(held)
-    return key_manifest(wishes.namespace, key, wishes.passphrase), public
+    return key_manifest(wishes.namespace, key, wishes.passphrase, wishes.certificate), public
 
 
-def key_manifest(namespace: str, key: bytes, passphrase: bytes | None) -> Json:
-    values = {"privateKey": key, "passphrase": passphrase}
+def key_manifest(
+    namespace: str, key: bytes, passphrase: bytes | None, certificate: bytes | None = None
+) -> Json:
+    values = {"privateKey": key, "passphrase": passphrase, "certificate": certificate}
     data = {name: base64.b64encode(value).decode() for name, value in values.items() if value}
     return manifest("v1", "Secret", KEY_SECRET, namespace, data=data)
 
@@ -240,7 +245,8 @@ async def initialize(
         await install_crds(kube, karpenter=True)
     say(f"{len(definitions)} CustomResourceDefinitions applied")
     manifests = list(definitions)
-    for wanted, changes in (steps[0], (secret, {}), *steps[1:]):
+    renewal = {"data": {"certificate": secret["data"]["certificate"]}} if wishes.certificate else {}
+    for wanted, changes in (steps[0], (secret, renewal), *steps[1:]):
         # A server-side dry run would fail if the namespace or the CRD has not really been created.
         held = await stored(kube, wanted)
         outcome = "created" if dry_run and not held else await ensure(kube, wanted, changes, dry_run=dry_run)

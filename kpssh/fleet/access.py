@@ -92,4 +92,5 @@ class Access:
         if not (key := secret.value("privateKey")):
             raise BadKey(f"Secret {namespace}/{name} has no key `privateKey`; put the SSH private key there")
         known_host = (secret.value("knownHost") or b"").decode(errors="replace").strip()
-        return Login(spec.address, spec.port, spec.user, key, secret.value("passphrase"), known_host or None)
+        passphrase, certificate = secret.value("passphrase"), secret.value("certificate")
+        return Login(spec.address, spec.port, spec.user, key, passphrase, known_host or None, certificate)

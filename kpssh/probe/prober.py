@@ -34,7 +34,7 @@ SHARE = Gauge("kpssh_probe_hosts", "The hosts that this probe looks after.")
 SLOTS = 24
 SLOT_SECONDS = 0.5
 # Faults that soon clear by themselves, so they are probed often. Retrying a failed login invites a ban.
-_PASSING = ("Unreachable", "Halting", "ClockSkew", ADOPTION_PENDING)
+_PASSING = ("Unreachable", "KeyExchangeFailed", "Halting", "ClockSkew", ADOPTION_PENDING)
 
 
 class Prober:

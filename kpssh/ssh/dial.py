@@ -10,8 +10,8 @@ from typing import Any
 
 import asyncssh
 
-from kpssh.ssh.errors import AuthFailed, HostKeyMismatch, Unreachable
-from kpssh.ssh.keys import Trust, load_private_key
+from kpssh.ssh.errors import AuthFailed, HostKeyMismatch, KeyExchangeFailed, Unreachable
+from kpssh.ssh.keys import Trust, load_certificate, load_private_key, why_refused
 from kpssh.ssh.model import Login, Presence
 from kpssh.ssh.reach import Addresses, DialAttempt, Tunnel, open_socket, unreachable
 
@@ -42,6 +42,7 @@ _key_lock = threading.Lock()
 
 # A bastion's connection, or the address cache for a direct dial.
 Way = asyncssh.SSHClientConnection | Addresses
+_Credentials = tuple[asyncssh.SSHKey, asyncssh.SSHCertificate | None]
 
 
 class _Client(asyncssh.SSHClient):
@@ -50,6 +51,15 @@ class _Client(asyncssh.SSHClient):
         self.on_close = on_close
         self.offered: asyncssh.SSHKey | None = None
         self.authenticated = False
+        self._connection: asyncssh.SSHClientConnection | None = None
+
+    def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        self._connection = conn
+
+    def version_if_no_keys(self) -> str | None:
+        """The sshd's version, if it has sent that and no cipher was agreed. sshd does not say why not."""
+        info = self._connection.get_extra_info if self._connection else None
+        return info("server_version") if info and not info("send_cipher") else None
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         self.offered = key
@@ -68,6 +78,7 @@ async def dial(
 ) -> asyncssh.SSHClientConnection:
     """Dials and logs in. A fingerprint does not show its key's type, so each host key type is tried."""
     key = await asyncio.to_thread(_private_key, login)
+    certificate = load_certificate(login.certificate, key) if login.certificate else None
     _name_local_user()
     kinds = dict(_HOST_KEYS)
     offered: list[str] = []
@@ -75,7 +86,7 @@ async def dial(
         client = _Client(trust, on_close)
         try:
             algorithms = [name for kind in kinds.values() for name in kind]
-            return await _connect(login, key, client, algorithms, way, attempt)
+            return await _connect(login, (key, certificate), client, algorithms, way, attempt)
         except asyncssh.HostKeyNotVerifiable:
             if client.offered is None:
                 offered.append("a revoked key or an untrusted certificate")
@@ -84,10 +95,8 @@ async def dial(
             if kinds.pop(client.offered.get_algorithm(), None) is None:
                 break
         except asyncssh.PermissionDenied:
-            raise AuthFailed(
-                f"{login} refused the key {key.get_fingerprint()}: "
-                "check the user, and that its authorized_keys holds this key"
-            ) from None
+            fix = why_refused(login, certificate)
+            raise AuthFailed(f"{login} refused the key {key.get_fingerprint()}: {fix}") from None
         except (Unreachable, OSError, UnicodeError, asyncssh.Error) as error:
             # sshd hangs up when it holds none of the types that are left.
             if offered:
@@ -96,6 +105,11 @@ async def dial(
                 raise
             # When a bastion is lost, so is every connection through it.
             lost = not isinstance(way, Addresses) and way.is_closed()
+            if not lost and (version := client.version_if_no_keys()):
+                raise KeyExchangeFailed(
+                    f"{login} ({version[:60]!r}) ended the key exchange: upgrade its sshd, or restore the "
+                    "default KexAlgorithms, Ciphers, MACs and HostKeyAlgorithms in its sshd_config"
+                ) from None
             raise unreachable(login, error, Presence.UNKNOWN if lost else attempt.presence) from None
     fix = "correct knownHost in its Secret" if login.known_host else "clear status.hostKeyFingerprint"
     wanted = " or ".join(sorted(trust.fingerprints)[:3]) or "trusted"
@@ -106,7 +120,7 @@ async def dial(
 
 
 async def _connect(
-    login: Login, key: asyncssh.SSHKey, client: _Client, algorithms: list[str], way: Way, attempt: DialAttempt
+    login: Login, key: _Credentials, client: _Client, algorithms: list[str], way: Way, attempt: DialAttempt
 ) -> asyncssh.SSHClientConnection:
     if client.trust.authorities:
         algorithms = [f"{name}-cert-v01@openssh.com" for name in algorithms] + algorithms

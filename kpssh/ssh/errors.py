@@ -39,8 +39,14 @@ class AuthFailed(SSHError):
     presence = Presence.LOGIN_FAILED
 
 
+class KeyExchangeFailed(Unreachable):
+    """An sshd answered and hung up before the key exchange ended, usually for want of a common algorithm."""
+
+    presence = Presence.LOGIN_FAILED
+
+
 class BadKey(SSHError):
-    """The Secret's private key, passphrase or knownHost cannot be used."""
+    """The Secret's private key, passphrase, certificate or knownHost cannot be used."""
 
 
 class SudoFailed(SSHError):

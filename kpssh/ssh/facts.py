@@ -7,6 +7,7 @@ from datetime import datetime
 from kpssh.ssh.errors import ProbeFailed
 from kpssh.ssh.hardware import read_identity, read_macs, valid_mac
 from kpssh.ssh.model import Facts, Kubelet, LastPhase
+from kpssh.ssh.outcome import LOGIN_SCRIPT_FIX
 from kpssh.ssh.redact import tail
 from kpssh.ssh.work import read_work
 
@@ -30,7 +31,7 @@ def parse_facts(output: bytes, fingerprint: str) -> Facts:
     if not heads:
         raise ProbeFailed(
             f"the probe printed {tail(output)[-200:]!r}, not the host's facts: "
-            "check that the login has a shell, and that execMode suits its sshd"
+            f"{LOGIN_SCRIPT_FIX}, and that execMode suits its sshd"
         )
     cpus, kilobytes, machine, state = heads[-1].groups()
     pairs = _EXTRA.findall(text, heads[-1].end())

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 import asyncssh
+from asyncssh.public_key import CERT_TYPE_USER, SSHOpenSSHCertificate
 
 from kpssh.ssh.errors import BadKey
 from kpssh.ssh.model import Login
@@ -34,6 +35,27 @@ def load_private_key(data: bytes, passphrase: bytes | None, what: str) -> asyncs
     if passphrase:
         raise BadKey(f"the passphrase does not open {what}: correct it")
     raise BadKey(f"{what} is encrypted: give its passphrase")
+
+
+def load_certificate(data: bytes, key: asyncssh.SSHKey) -> asyncssh.SSHCertificate:
+    try:
+        certificate = asyncssh.import_certificate(data.removeprefix(b"\xef\xbb\xbf").strip())
+    except ValueError:
+        raise BadKey("the certificate is damaged, or is none: use the whole -cert.pub file") from None
+    if certificate.key.public_data != key.public_data:
+        raise BadKey("the certificate is for another key: have the CA sign the public half of privateKey")
+    return certificate
+
+
+def why_refused(login: Login, certificate: asyncssh.SSHCertificate | None) -> str:
+    """What to check after a host has refused a login."""
+    if not isinstance(certificate, SSHOpenSSHCertificate):
+        return "check the user, and that its authorized_keys holds this key"
+    try:
+        certificate.validate(CERT_TYPE_USER, login.user)
+    except ValueError as error:
+        return f"its certificate does not hold for {login.user} now ({error}); put a new one in the Secret"
+    return "check that TrustedUserCAKeys in its sshd_config names the CA of the certificate"
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Login:
     private_key: bytes = field(repr=False)
     passphrase: bytes | None = field(default=None, repr=False)
     known_host: str | None = None  # a SHA256: fingerprint, known_hosts lines or a public key
+    certificate: bytes | None = None  # of the private key, from a user CA
 
     def __str__(self) -> str:
         address = f"[{self.address}]" if ":" in self.address else self.address

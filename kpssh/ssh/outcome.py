@@ -10,11 +10,24 @@ from kpssh.ssh.session import STARTED, Session
 # These take the connection down with the host.
 FINAL_PHASES = ("poweroff", "reboot")
 
+LOGIN_SCRIPT_FIX = (
+    "check that the login has a shell, and that no line such as `exec fish` in ~/.bashrc replaces it"
+)
+
 _SUDO = re.compile(
-    rb"^.*(?:sudo(?:-rs)?: .*(?:is required|not found|tty|afraid|no new privileges|setuid)"
+    rb"^.*(?:sudo(?:-rs)?: .*(?:is required|not found|have a tty|no tty|afraid|no new privileges|setuid)"
     rb"|sudoers|is not allowed to (?:execute|run sudo)|may not run sudo).*$",
     re.MULTILINE,
 )
+# What sudo said, and the fix. The first match counts.
+_SUDO_FIXES = (
+    (rb"have a tty", "put `Defaults:{user} !requiretty` in /etc/sudoers.d"),
+    (rb"sudo: (command )?not found", "install sudo"),
+    (rb"no new privileges|setuid", "let sudo run setuid there"),
+    (rb"", "give {user} a NOPASSWD rule in /etc/sudoers.d"),
+)
+_NO_BASH = re.compile(rb"bash: (?:command )?not found|bash: No such file|[Uu]nknown command:? '?bash")
+_EXPIRED = re.compile(rb"Password change required|account has expired")
 _VERDICT = re.compile(rb"\nkpssh: (?:exit status (\d{1,3})|timed out)\n")
 
 
@@ -26,9 +39,11 @@ def probe_error(target: Target, session: Session) -> errors.SSHError | None:
             f"the connection to {target.login} dropped: check its power and network",
             presence=Presence.LOGIN_FAILED,
         )
+    said = tail(session.stderr or session.stdout)
+    if b"kpssh: " not in session.stderr:
+        said += f"; {LOGIN_SCRIPT_FIX}"
     return _access_error(target, session) or errors.ProbeFailed(
-        f"the probe of {target.login} ended with status {session.status}: "
-        f"{tail(session.stderr or session.stdout)}"
+        f"the probe of {target.login} ended with status {session.status}: {said}"
     )
 
 
@@ -87,15 +102,17 @@ def _refusal(where: str, status: int, said: str) -> errors.SSHError | None:
 
 def _access_error(target: Target, session: Session) -> errors.SSHError | None:
     login = target.login
+    if session.status in (1, 127) and _NO_BASH.search(session.stderr):
+        return errors.ProbeFailed(f"{login} cannot run bash: install it")
     if session.status in (1, 127) and (line := _SUDO.search(session.stderr)):
-        return errors.SudoFailed(
-            f"{login} cannot use sudo without a password ({tail(line[0])}): "
-            f"give {login.user} a NOPASSWD rule in /etc/sudoers.d, or log in as root"
-        )
+        fix = next(fix for sign, fix in _SUDO_FIXES if re.search(sign, line[0])).format(user=login.user)
+        return errors.SudoFailed(f"{login} cannot use sudo ({tail(line[0])}): {fix}, or log in as root")
+    if _EXPIRED.search(session.stderr):
+        fix = f"run `chage -d today -M -1 -E -1 {login.user}` there"
+        return errors.ProbeFailed(f"the password or account of {login} has expired: {fix}")
     if session.status == 4 and not target.verified:
         return errors.Refused(f"{login} only runs the shim: set execMode to Verified")
-    if session.status in (126, 127):
-        fix = "install it with `kpssh host harden`" if target.verified else "install it"
-        program = target.shim_command if target.verified else "bash"
-        return errors.ProbeFailed(f"{login} cannot run {program}: {fix}")
+    if session.status in (126, 127) and target.verified:
+        fix = "install it with `kpssh host harden`"
+        return errors.ProbeFailed(f"{login} cannot run {target.shim_command}: {fix}")
     return None

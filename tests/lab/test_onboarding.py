@@ -6,6 +6,7 @@ import signal
 import subprocess
 from contextlib import ExitStack
 
+import asyncssh
 import pytest
 import yaml
 
@@ -22,6 +23,7 @@ from kpssh.ssh.keys import new_private_key
 from tests.support.api import eventually
 from tests.support.cluster import CORE
 from tests.support.commands import Commands, login, own_ssh
+from tests.support.sshd import write_key
 
 
 @pytest.fixture
@@ -182,6 +184,15 @@ def test_init_changes_only_what_it_is_told_to_and_prints_no_key(cluster, lab, kp
 
     (tmp_path / "key").write_bytes(new_private_key().replace(b"\n", b"\r\n").rstrip())
     assert "holds another key" in kpssh("init", "--key", tmp_path / "key", status=1)
+    (tmp_path / "key").write_bytes(cluster.get(Secret, "pool-ssh-key").value("privateKey"))
+    authority = write_key(tmp_path / "ca")
+    for serial in (1, 2):
+        issued = authority.generate_user_certificate(
+            asyncssh.read_private_key(tmp_path / "key"), "pool", serial
+        )
+        issued.write_certificate(tmp_path / "key-cert.pub")
+        kpssh("init", "--key", tmp_path / "key")
+        assert cluster.get(Secret, "pool-ssh-key").value("certificate") == issued.export_certificate()
 
 
 def test_a_host_that_is_gone_for_good_is_removed_only_by_force(cluster, kpssh):

@@ -97,7 +97,7 @@ spec:
                 required:
                 - name
                 type: object
-                description: A Secret with `privateKey`, and optionally `passphrase` and `knownHost`.
+                description: A Secret with `privateKey`, and optionally `passphrase`, `certificate` and `knownHost`.
               adoption:
                 enum:
                 - KeepNode

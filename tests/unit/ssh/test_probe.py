@@ -90,6 +90,34 @@ async def test_sudo_that_wants_a_password_is_named(host, ssh, monkeypatch):
         assert not caught.value.started
 
 
+@pytest.mark.parametrize(
+    ("said", "status", "advice"),
+    [
+        ("sudo: sorry, you must have a tty to run sudo", 1, "!requiretty"),
+        ("sudo: no tty present and no askpass program specified", 1, "NOPASSWD"),
+        ("sudo-rs: interactive authentication is required", 1, "NOPASSWD"),
+        ("pi is not in the sudoers file.", 1, "NOPASSWD"),
+        ("bash: line 1: sudo: command not found", 127, "install sudo"),
+        ("sudo: bash: command not found", 1, "cannot run bash: install it"),
+        ("ash: bash: not found", 127, "cannot run bash: install it"),
+        ('sudo: The "no new privileges" flag is set', 1, "setuid"),
+        ("Password change required but no TTY available.", 1, "chage"),
+        ("fish: Unsupported use of =", 127, "exec fish"),
+    ],
+)
+async def test_each_way_that_a_login_cannot_run_commands_has_its_own_advice(
+    start_sshd, ssh, said, status, advice
+):
+    sshd = start_sshd(login=f"echo '{said}' >&2; exit {status}")
+    with pytest.raises((SudoFailed, ProbeFailed), match=advice):
+        await ssh.probe(sshd.target(), 30)
+
+
+async def test_a_login_script_that_starts_another_shell_is_named(start_sshd, ssh):
+    with pytest.raises(ProbeFailed, match="bashrc"):
+        await ssh.probe(start_sshd(login="exec dash").target(), 30)
+
+
 async def test_the_wrong_mode_or_a_login_without_a_shell_is_named(start_sshd, ssh):
     with pytest.raises(Refused, match="execMode"):
         await ssh.probe(start_sshd(shim=True).target(verified=False), 30)
