@@ -51,15 +51,16 @@ def plan(
 
 
 def _from_files(paths: list[str]) -> "Snapshot":
-    from kpssh.api.manifests.reading import read_documents
     from kpssh.api.values.duration import utcnow
     from kpssh.planner.offline.assemble import assemble
     from kpssh.planner.offline.objects import Objects
+    from kpssh.planner.offline.repository import read_repository
 
-    objects = Objects(read_documents(paths))
+    objects = Objects(read_repository(paths, lambda text: note(f"note: {text}")))
+    snapshot = assemble(objects, utcnow())
     for each in objects.notes:
         note(f"note: {each}")
-    return assemble(objects, utcnow())
+    return snapshot
 
 
 async def _from_cluster(settings: "Settings") -> "Snapshot":

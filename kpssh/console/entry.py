@@ -206,6 +206,8 @@ def _values(entry: Entry) -> dict[str, str]:
     for key, value in login.items():
         if _decimal(values.setdefault(key, value)) != value and values[key] != value:
             raise ValueError(f"the {key} is given twice, as {value} and {values[key][:40]}; keep one")
+    if "jump" in values and not entry.amends:
+        values.setdefault("jump_secret", values.get("secret", KEY_SECRET))
     for key, other in (_NEEDS if entry.amends else _NEEDS | _POWER_NEEDS).items():
         if key in values and other not in values:
             raise ValueError(f"{key} needs {other} too")

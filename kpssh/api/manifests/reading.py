@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -193,22 +194,48 @@ def _objects(value: Any, where: str, inherited: Json) -> Iterator[Json]:
             yield body
 
 
-def parse_documents(data: bytes, source: str) -> list[Document]:
+@contextmanager
+def _naming(source: str, data: bytes) -> Iterator[str]:
+    """Yields the text, and turns the errors of reading it into one that names the file."""
     if len(data) > MOST_BYTES:
         raise BadFile(f"{source}: it is larger than {MOST_BYTES // 2**20} MiB; split it")
     try:
-        return [
-            Document(source, body)
-            for number, value in enumerate(_values(decode(data)), 1)
-            for body in _objects(_cleaned(value), f"document {number}", {})
-        ]
+        yield decode(data)
     except RecursionError:
         raise BadFile(f"{source}: {_TOO_DEEP}") from None
     except ValueError as error:
         raise BadFile(f"{source}: {error}") from None
 
 
-def _files_in(folder: Path) -> list[Path]:
+def parse_documents(data: bytes, source: str) -> list[Document]:
+    with _naming(source, data) as text:
+        return [
+            Document(source, body)
+            for number, value in enumerate(_values(text), 1)
+            for body in _objects(_cleaned(value), f"document {number}", {})
+        ]
+
+
+def read_bytes(path: Path, most: int = MOST_BYTES) -> bytes:
+    """At most one byte more than `most`, so that the caller can tell a file that is too large."""
+    try:
+        with path.open("rb") as file:
+            return file.read(most + 1)
+    except OSError as error:
+        raise BadFile(f"{path}: {error.strerror}") from None
+
+
+def read_values(path: Path) -> list[Any]:
+    """The documents of a YAML or JSON file that need not be a manifest."""
+    with _naming(str(path), read_bytes(path)) as text:
+        return _values(text)
+
+
+def is_folder(path: str) -> bool:
+    return path != "-" and os.path.isdir(path)  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
+
+
+def files_in(folder: Path) -> list[Path]:
     found = []
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
@@ -221,12 +248,8 @@ def _files_in(folder: Path) -> list[Path]:
 def read_documents(paths: Iterable[str]) -> Iterator[Document]:
     """Each path is a file, a directory to search, or `-` for standard input."""
     for given in paths:
-        try:
-            if given == "-":
-                yield from parse_documents(sys.stdin.buffer.read(MOST_BYTES + 1), "standard input")
-                continue
-            for path in _files_in(Path(given)) if Path(given).is_dir() else [Path(given)]:
-                with path.open("rb") as file:
-                    yield from parse_documents(file.read(MOST_BYTES + 1), str(path))
-        except OSError as error:
-            raise BadFile(f"{error.filename or given}: {error.strerror}") from None
+        if given == "-":
+            yield from parse_documents(sys.stdin.buffer.read(MOST_BYTES + 1), "standard input")
+            continue
+        for path in files_in(Path(given)) if is_folder(given) else [Path(given)]:
+            yield from parse_documents(read_bytes(path), str(path))

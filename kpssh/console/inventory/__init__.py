@@ -5,12 +5,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kpssh.api.manifests.reading import BadFile
+from kpssh.api.manifests.reading import BadFile, read_bytes
 from kpssh.console.entry import Entry
 from kpssh.console.inventory import ini, table, tree
 from kpssh.console.inventory.beside import filed_in
 from kpssh.console.inventory.groups import Filed, Note
-from kpssh.console.inventory.text import MOST_BYTES, as_text, read_bytes
+from kpssh.console.inventory.other_tools import other_tool
+from kpssh.console.inventory.text import MOST_BYTES, as_text
 
 _YAML = re.compile(r"""---|%YAML|- |\[\s*["{]|["']?[\w.-]+["']?\s*:(\s|$)""")
 
@@ -34,9 +35,13 @@ def parse_inventory(
     data: bytes, source: str, groups: Sequence[str], note: Note, filed: Filed = lambda *_: {}
 ) -> list[Entry]:
     """`groups` selects hosts of an Ansible inventory. `note` is called for whatever is left out."""
+    text = ""
     try:
         text = as_text(data)
         kind = _format(text, Path(source).suffix.lower())
+        # Some of those would pass for /etc/hosts.
+        if kind == "ini" and (other := other_tool(text)):
+            raise ValueError(other)
         if kind != "csv":
             inventory = tree.read(text) if kind == "yaml" else ini.read(text, note)
             entries = inventory.entries(groups, note, filed)
@@ -47,11 +52,13 @@ def parse_inventory(
         if not entries:
             raise ValueError("it lists no host")
     except ValueError as error:
-        raise BadFile(f"{source}: {error}") from None
+        raise BadFile(f"{source}: {other_tool(text) or error}") from None
     return [Entry(f"{source}: {each.where}", each.values) for each in entries]
 
 
 def read_inventory(path: str, groups: Sequence[str], note: Note) -> list[Entry]:
     if path == "-":
         return parse_inventory(sys.stdin.buffer.read(MOST_BYTES + 1), "standard input", groups, note)
-    return parse_inventory(read_bytes(Path(path)), path, groups, note, filed_in(Path(path).parent, note))
+    return parse_inventory(
+        read_bytes(Path(path), MOST_BYTES), path, groups, note, filed_in(Path(path).parent, note)
+    )

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from kpssh.api.manifests.reading import BadFile
+from kpssh.api.manifests.reading import BadFile, read_bytes
 from kpssh.console.inventory import tree
 from kpssh.console.inventory.groups import Filed, Note, Variables
-from kpssh.console.inventory.text import as_text, read_bytes
+from kpssh.console.inventory.text import MOST_BYTES, as_text
 
 # Ansible takes the first that exists.
 _SUFFIXES = ("", ".yml", ".yaml", ".json")
@@ -34,7 +34,7 @@ def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
 
 def _read(path: Path, note: Note) -> Variables:
     try:
-        text = as_text(read_bytes(path))
+        text = as_text(read_bytes(path, MOST_BYTES))
         if text.startswith("$ANSIBLE_VAULT"):
             note(f"{path} is left out: it is encrypted")
             return {}

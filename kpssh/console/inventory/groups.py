@@ -10,6 +10,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from kpssh.api.manifests.reading import MOST_DEPTH
 from kpssh.console.entry import FIELDS, Entry, split_login
+from kpssh.console.inventory.roles import BASTION, KUBESPRAY_FIELDS, is_kubespray, why_no_worker
+from kpssh.console.words import some
 
 MOST_HOSTS = 10_000
 TOO_MANY = f"it has more than {MOST_HOSTS:,} hosts; split it"
@@ -28,7 +30,11 @@ _MEANINGS = {
     "ansible_connection": "connection",
     "ansible_group_priority": "priority",
     "ansible_ssh_common_args": "arguments",
+    "ansible_ssh_extra_args": "more_arguments",
+    **dict.fromkeys(("ansible_ssh_private_key_file", "ansible_private_key_file"), "key_file"),
+    **{name: name for name in KUBESPRAY_FIELDS},
 }
+_JUMP = re.compile(r"""(?:-J\s*|ProxyJump[= ]\s*)["']?([\w.@:\[\]-]+)(?=["'\s]|$)""")
 
 
 def meaning(variable: str) -> str | None:
@@ -130,25 +136,55 @@ class Inventory:
         depths = self._depths()
         if missing := [group for group in chosen if group not in depths]:
             raise ValueError(f"it has no group {missing[0]}; it has {', '.join(sorted(depths)[:30])}")
-        entries = []
+        found: list[tuple[str, int, Variables]] = []
+        left_out: dict[str, list[str]] = defaultdict(list)
+        kubespray, common = is_kubespray(depths), {}
         for key, host in self.hosts.items():
-            lineage = self._lineage(host.groups - {"all", "ungrouped"} or {"ungrouped"})
+            alias, lineage = (
+                key.partition(" ")[0],
+                self._lineage(host.groups - {"all", "ungrouped"} or {"ungrouped"}),
+            )
+            why = why_no_worker(alias, lineage.difference(chosen), depths)
+            if why == BASTION and kubespray and not common:
+                common = {"jump": _login(alias, self._values(alias, host, lineage, depths, filed))}
+                note(f"the hosts are reached through {alias[:63]}, as Kubespray reaches them")
             if chosen and lineage.isdisjoint(chosen):
                 continue
-            # As in Ansible, a child group overrides its parent, then priority and name decide, and the
-            # host overrides all. At each level, `group_vars` or `host_vars` overrides the inventory file.
-            ranked = sorted(lineage, key=lambda each: (depths[each], self._priority(each), each))
-            alias = key.partition(" ")[0]
-            layers = (
-                *(self.variables.get(group, {}) for group in ranked),
-                *(filed("group_vars", group) for group in ranked),
-                host.variables,
-                filed("host_vars", alias),
-            )
-            values = {name: value for layer in layers for name, value in layer.items()}
-            if entry := _entry(alias, host.line, values, note):
-                entries.append(entry)
-        return entries
+            if why:
+                left_out[why].append(alias[:63])
+            else:
+                found.append((alias, host.line, self._values(alias, host, lineage, depths, filed)))
+        for why, aliases in left_out.items():
+            note(f"left out, as {why}: {some(aliases)}")
+        if any(values.get("key_file") and "secret" not in values for *_, values in found):
+            note("the inventory's private key is not read; `kpssh init --key FILE` makes it the pool's")
+        entries = []
+        for alias, line, values in found:
+            own = {new: values[old] for old, new in KUBESPRAY_FIELDS.items() if kubespray and old in values}
+            # Kubespray's defaults for these are templates.
+            own = {name: value for name, value in own.items() if "{{" not in value}
+            entries.append(_entry(alias, line, common | own | values, note))
+        return list(filter(None, entries))
+
+    def _values(
+        self, alias: str, host: _Host, lineage: set[str], depths: dict[str, int], filed: Filed
+    ) -> Variables:
+        # As in Ansible, a child group overrides its parent, then priority and name decide, and the
+        # host overrides all. At each level, `group_vars` or `host_vars` overrides the inventory file.
+        ranked = sorted(lineage, key=lambda each: (depths[each], self._priority(each), each))
+        layers = (
+            *(self.variables.get(group, {}) for group in ranked),
+            *(filed("group_vars", group) for group in ranked),
+            host.variables,
+            filed("host_vars", alias),
+        )
+        return {name: value for layer in layers for name, value in layer.items()}
+
+
+def _login(alias: str, values: Variables) -> str:
+    address = values.get("address", alias)
+    place = f"[{address}]" if ":" in address else address
+    return f"{values.get('user', 'root')}@{place}:{values.get('port', 22)}"
 
 
 def _entry(alias: str, line: int, values: Variables, note: Note) -> Entry | None:
@@ -156,8 +192,11 @@ def _entry(alias: str, line: int, values: Variables, note: Note) -> Entry | None
     if values.pop("connection", "ssh").lower() not in ("ssh", "smart", "paramiko", "paramiko_ssh"):
         note(f"{where} is left out: Ansible does not reach it by SSH")
         return None
-    if re.search("Proxy|-J", values.pop("arguments", "")) and "jump" not in values:
-        note(f"{where} is behind a bastion; give it kpssh_jump and kpssh_jump_secret")
+    arguments = f"{values.get('arguments', '')} {values.get('more_arguments', '')}"
+    if "jump" not in values and (jump := _JUMP.search(arguments)) and jump[1] != "none":
+        values["jump"] = jump[1] if "@" in jump[1] else f"{values.get('user', 'root')}@{jump[1]}"
+    elif "jump" not in values and re.search("Proxy(?!Jump.none)|-J", arguments):
+        note(f"{where} is behind a bastion that kpssh cannot make out; give it kpssh_jump")
     values = {key: value for key, value in values.items() if value and key in FIELDS}
     for key, value in values.items():
         if "{{" in value or "{%" in value or value.startswith("$ANSIBLE_VAULT"):

@@ -2,20 +2,11 @@
 
 import re
 import unicodedata
-from pathlib import Path
 
-from kpssh.api.manifests.reading import BadFile, decode
+from kpssh.api.manifests.reading import decode
 
 MOST_BYTES = 4 * 2**20
 MOST_LINES = 100_000
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise BadFile(f"{path}: {error.strerror}") from None
 
 
 def as_text(data: bytes) -> str:

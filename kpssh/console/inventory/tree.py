@@ -7,6 +7,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from kpssh.api.manifests.reading import yaml_nodes
 from kpssh.console.inventory.groups import Inventory, Variables, meaning
+from kpssh.console.inventory.roles import KUBESPRAY_FIELDS
 
 
 def _line(node: Node) -> int:
@@ -53,7 +54,7 @@ def _variables(node: Node | None) -> Variables:
             name = meaning(variable)
         if name and isinstance(value, ScalarNode):
             found[name] = _word(value)
-        elif name:
+        elif name and name not in KUBESPRAY_FIELDS:
             found[name] = ";".join(_word(k) + (f"={_word(v)}" if v else "") for k, v in _items(value))
     return found
 

@@ -7,20 +7,17 @@ from datetime import datetime
 from typing import Any
 
 from kpssh.api import names
-from kpssh.api.base import Metadata
 from kpssh.api.conditions import READY
 from kpssh.api.core import Node
 from kpssh.api.host import HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.manifests.reading import BadFile
 from kpssh.api.pod import Pod
-from kpssh.api.storage import PersistentVolumeClaim, StorageClass
 from kpssh.planner.offline import workloads
+from kpssh.planner.offline.claims import Claims
 from kpssh.planner.offline.objects import Objects
 from kpssh.planner.offline.workloads import MOST_PODS, PENDING, PriorityClass, Workload
 from kpssh.planner.state.snapshot import FIELDS, Snapshot
-
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 def _probed(host: SSHHost, now: datetime) -> SSHHost:
@@ -67,46 +64,10 @@ def _pods(objects: Objects) -> Iterator[tuple[Pod, Workload | None]]:
             yield pod, workload
 
 
-class _Claims:
-    """The PersistentVolumeClaims in the files, and those that templates would make."""
-
-    def __init__(self, objects: Objects) -> None:
-        classes = objects[StorageClass]
-        defaults = [each.name for each in classes if each.annotations.get(_DEFAULT_CLASS) == "true"]
-        self._default = defaults[-1] if defaults else None
-        self._waiting = {each.name for each in classes if each.volume_binding_mode == "WaitForFirstConsumer"}
-        self.by_key = {each.key: self._classed(each) for each in objects[PersistentVolumeClaim]}
-
-    def _classed(self, claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
-        if claim.spec.storage_class_name is None:
-            return claim.but(spec=claim.spec.but(storage_class_name=self._default))
-        return claim
-
-    def provide(self, pod: Pod, workload: Workload | None) -> Pod:
-        """Adds the pod's templated claims. A volume limits placement only if its class waits for a node."""
-        anywhere = set()
-        for name, spec in workloads.templated_claims(pod, workload).items():
-            made = self._classed(
-                PersistentVolumeClaim(metadata=Metadata(name=name, namespace=pod.namespace), spec=spec)
-            )
-            if made.spec.storage_class_name in self._waiting:
-                self.by_key.setdefault(made.key, made)
-            elif made.key not in self.by_key:
-                anywhere.add(name)
-        if not anywhere:
-            return pod
-        kept = (
-            volume
-            for volume, name in zip(pod.spec.volumes, pod.claim_names, strict=True)
-            if name not in anywhere
-        )
-        return pod.but(spec=pod.spec.but(volumes=tuple(kept)))
-
-
 def assemble(objects: Objects, now: datetime) -> Snapshot:
     """Unbound pods are pending, and a host is Available unless its status says otherwise."""
     fields: dict[str, Any] = {field: objects[model] for model, field in FIELDS.items()}
-    claims = _Claims(objects)
+    claims = Claims(objects)
     fields["pods"] = [
         claims.provide(pod, maker) for pod, maker in _pods(objects) if not pod.spec.scheduling_gates
     ]

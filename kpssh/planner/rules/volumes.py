@@ -13,7 +13,7 @@ from kpssh.planner.state.parsed_pods import NODE_NAME, node_terms
 
 # The prefix of a made-up resource: how many more volumes of one CSI driver a node can attach.
 ATTACHMENTS = "attachments for "
-_NO_PROVISIONER = "kubernetes.io/no-provisioner"
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
 class Unusable(Exception):
@@ -29,7 +29,12 @@ def _size(quantities: dict[str, str]) -> int:
     return amounts(quantities).get("storage", 0)
 
 
-def _suits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+def preference(volume: PersistentVolume) -> tuple[bool, int, str]:
+    """The order in which a claim takes volumes: one that is reserved, and then the smallest."""
+    return volume.spec.claim_ref is None, _size(volume.spec.capacity), volume.name
+
+
+def suits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
     owner, wants = volume.spec.claim_ref, claim.spec
     return (
         (owner is None or f"{owner.namespace}/{owner.name}" == claim.key)
@@ -110,12 +115,13 @@ class Volumes:
             return self._volume_reach(self._volumes[name])
         storage_class = self._classes.get(claim.spec.storage_class_name or "")
         if storage_class is None or storage_class.volume_binding_mode != "WaitForFirstConsumer":
-            raise Unusable(
-                f"PersistentVolumeClaim {claim.key} is unbound, and has no WaitForFirstConsumer StorageClass"
-            )
+            named = claim.spec.storage_class_name
+            why = "does not wait for a pod" if storage_class else "does not exist"
+            cause = f"its StorageClass {named} {why}" if named else "has no StorageClass"
+            raise Unusable(f"PersistentVolumeClaim {claim.key} is unbound, and {cause}")
         if node_name := claim.annotations.get(names.SELECTED_NODE):
             return cluster.matching((Clause(NODE_NAME, "In", (node_name,)),))
-        if storage_class.provisioner == _NO_PROVISIONER:
+        if storage_class.provisioner == NO_PROVISIONER:
             likeliest = self._match(claim, storage_class, wanted & likely())
             return likeliest or self._match(claim, storage_class, wanted)
         terms = [
@@ -144,11 +150,11 @@ class Volumes:
                         for each in self._volumes.values()
                         if each.spec.storage_class_name == storage_class.name
                     ),
-                    key=lambda each: (each.spec.claim_ref is None, _size(each.spec.capacity), each.name),
+                    key=preference,
                 )
             volumes = self._unbound[storage_class.name]
             for position, volume in enumerate(volumes):
-                if _suits(volume, claim) and (volume.spec.claim_ref or self._volume_reach(volume) & wanted):
+                if suits(volume, claim) and (volume.spec.claim_ref or self._volume_reach(volume) & wanted):
                     self._matched[claim.key] = volumes.pop(position)
                     break
             else:

@@ -102,6 +102,70 @@ def test_the_table_covers_a_whole_directory(tmp_path):
     assert lines[-2:] == ["No place for default/web-3:", "  InsufficientCapacity: 1 host in use"]
 
 
+def test_a_whole_repository_plans_like_its_manifests_alone(tmp_path):
+    patch = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "web"},
+        "spec": {"replicas": 9},
+    }
+    others = {
+        "app/package.json": '{"name": "app"}',
+        "app/tsconfig.json": '{\n\t// a comment\n\t"a": 1,\n}',
+        "app/playbook.yml": "- hosts: all",
+        "app/job.yaml": "apiVersion: batch/v1\nkind: Job\nmetadata:\n  name: {{ name }}",
+        "chart/Chart.yaml": "apiVersion: v2\nname: chart",
+        "chart/templates/other.yaml": yaml.safe_dump(workload(name="other")),
+        "prod/kustomization.yaml": "patches: [{path: ./more.yaml}]",
+        "prod/more.yaml": yaml.safe_dump(patch),
+    }
+    for name, text in (others | {"all.yaml": CLEAN}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    result = run("", "-f", str(tmp_path))
+    assert result.stdout == run(CLEAN, "-f", "-").stdout
+    for words in ("package.json: skipped", "is a template", "is a Helm chart", "Kustomize is not run"):
+        assert words in result.stderr
+
+    with pytest.raises(BadFile, match="no `kind`"):
+        run("", "-f", str(tmp_path / "app/package.json"))
+    (tmp_path / "all.yaml").write_text(CLEAN.replace("kind: Deployment", "knid: Deployment"))
+    with pytest.raises(BadFile, match="yaml: document 4"):
+        run("", "-f", str(tmp_path))
+
+
+def stored(kind, name, **spec):
+    size = {"storage": "1Gi"}
+    own = {"capacity": size} if kind == "PersistentVolume" else {"resources": {"requests": size}}
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": own | spec}
+
+
+ELSEWHERE = {
+    "required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "nas", "operator": "Exists"}]}]}
+}
+
+
+@pytest.mark.parametrize(
+    ("named", "volume", "placed", "said"),
+    [
+        ("", {}, 1, ""),
+        (None, {}, 1, ""),
+        ("nfs", {"storageClassName": "nfs"}, 1, ""),
+        ("nfs", {"storageClassName": "nfs", "nodeAffinity": ELSEWHERE}, 0, ""),
+        ("", {"capacity": {"storage": "1Mi"}}, 0, ""),
+        ("local-path", {}, 1, "StorageClass local-path is not in the files"),
+    ],
+)
+def test_a_claim_is_paired_with_a_volume_made_by_hand_or_its_missing_class_is_named(
+    named, volume, placed, said
+):
+    pod = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+    claim = stored("PersistentVolumeClaim", "data", storageClassName=named)
+    result = run(with_fleet(workload(pod=pod), claim, stored("PersistentVolume", "nas", **volume)))
+    assert len(json.loads(result.stdout)["launch"]) == placed
+    assert said in result.stderr if said else not result.stderr
+
+
 @pytest.mark.parametrize(
     "data",
     [

@@ -56,6 +56,6 @@ async def test_a_certificate_that_fails_is_explained(login, fault, error, advice
 )
 async def test_an_sshd_with_no_algorithm_in_common_has_its_own_reason(start_sshd, ssh, config):
     sshd = start_sshd(config=config, host_keys=("ssh-rsa",) if "HostKey" in config else ("ssh-ed25519",))
-    with pytest.raises(KeyExchangeFailed, match="OpenSSH.*KexAlgorithms") as caught:
+    with pytest.raises(KeyExchangeFailed, match=r"OpenSSH.*KexAlgorithms") as caught:
         await ssh.probe(sshd.target(), 30)
     assert caught.value.presence is Presence.LOGIN_FAILED
