@@ -17,6 +17,7 @@ from kpssh.api.karpenter import NodePool
 from kpssh.api.manifests.crds import crds
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.profile import SSHJoinProfile
+from kpssh.console.distribution import dns_variables, why_no_plain_kubelet
 from kpssh.console.entry import KEY_SECRET
 from kpssh.console.writes import as_it_will_be, ensure, manifest, stored, title
 from kpssh.kube.client import Kube
@@ -59,6 +60,8 @@ class Survey:
     """The best guess at how hosts reach the API server. None if the cluster publishes that."""
     shared: bool = False
     """Another provider has NodePools here, or its own karpenter.sh CRDs."""
+    dns: Mapping[str, str] = field(default_factory=dict)
+    """The vars that tls-bootstrap needs for this cluster's DNS."""
 
 
 def is_loopback(host: str | None) -> bool:
@@ -92,7 +95,8 @@ async def survey(kube: Kube) -> Survey:
     labels = own["metadata"]["labels"].items()
     foreign = found is not None and not labels <= found["metadata"].get("labels", {}).items()
     pools = await kube.list(NodePool) if found else []
-    return Survey(version, await _endpoint(kube), foreign or not all(pool.ours for pool in pools))
+    shared = foreign or not all(pool.ours for pool in pools)
+    return Survey(version, await _endpoint(kube), shared, await dns_variables(kube))
 
 
 def profile_for(wishes: Wishes, found: Survey) -> str:
@@ -106,7 +110,7 @@ def _class_spec(wishes: Wishes, found: Survey) -> Json:
         return {"joinProfileRef": {"name": profile}}
     cluster = {"cluster": {"endpoint": endpoint}} if endpoint else {}
     spec: Json = {"joinProfileRef": {"name": profile}, **cluster}
-    variables = {}
+    variables = dict(found.dns) if profile in ("tls-bootstrap", "sbc") else {}
     if profile != "nodeadm-ssm":  # there the Node is named after its SSM instance
         spec["nodeNaming"] = "Host"
     if profile == "k3s-agent" and "+k3s" in found.version:
@@ -224,6 +228,8 @@ async def initialize(
             )
     found = await survey(kube)
     held = await stored(kube, manifest(names.API_VERSION, SSHNodeClass.KIND, wishes.name))
+    if not (held or wishes.profile) and (why := await why_no_plain_kubelet(kube, found.version)):
+        raise KpsshError(f"no default profile fits: {why}. `--profile` overrides this")
     steps = objects(wishes, found, held and held["spec"])
     (node_class, changes), (pool, _) = steps[-2:]
     secret, public = await _key_secret(kube, wishes)

@@ -47,6 +47,16 @@ check_host() {
   done
 }
 
+# The visudo of sudo-rs has no -q, and reads no pipe.
+check_rule() {
+  draft=$(mktemp)
+  printf '%s\n' "$rule" >"$draft"
+  accepted=yes
+  visudo -cf "$draft" >/dev/null || accepted=
+  rm "$draft"
+  [ -n "$accepted" ] || die 'sudo refuses the rule, so nothing was changed'
+}
+
 match_block() {
   printf '%s\n' "# $name begins" "Match User $user" "  ForceCommand $shim_path" \
     "  AuthorizedKeysFile $keys_file" '  AuthenticationMethods publickey' '  PubkeyAuthentication yes' \
@@ -112,7 +122,7 @@ main() {
   rule="$user ALL=(root) NOPASSWD: $shim_path \"\""
   ! grep -qsE '^Defaults[[:space:]]+requiretty' /etc/sudoers || rule="Defaults:$user !requiretty
 $rule"
-  printf '%s\n' "$rule" | visudo -cqf - || die 'sudo refuses the rule, so nothing was changed'
+  check_rule
   configure_sshd
   # No home to keep start-up files in, and no password. A locked password would shut out keys too.
   id "$user" >/dev/null 2>&1 || useradd --system --no-create-home -d / -s /bin/sh -p '*' "$user"

@@ -11,17 +11,17 @@ import pytest
 import yaml
 
 from kpssh.api import names
-from kpssh.api.core import Secret
+from kpssh.api.core import Node, Secret
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodePool
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerDevice
-from kpssh.lab import switch_agent
+from kpssh.lab import manifests, switch_agent
 from kpssh.lab.switch import Switch
 from kpssh.ssh.keys import new_private_key
 from tests.support.api import eventually
-from tests.support.cluster import CORE
+from tests.support.cluster import CORE, merged
 from tests.support.commands import Commands, login, own_ssh
 from tests.support.sshd import write_key
 
@@ -193,6 +193,35 @@ def test_init_changes_only_what_it_is_told_to_and_prints_no_key(cluster, lab, kp
         issued.write_certificate(tmp_path / "key-cert.pub")
         kpssh("init", "--key", tmp_path / "key")
         assert cluster.get(Secret, "pool-ssh-key").value("certificate") == issued.export_certificate()
+
+
+def test_init_reads_the_clusters_dns_and_knows_a_distribution_that_it_cannot_join(cluster, kpssh):
+    node = manifests.manifest("v1", "Node", "snap")
+    cluster.apply(merged(node, {"metadata": {"labels": {"microk8s.io/cluster": "true"}}}))
+    assert "this is MicroK8s" in kpssh("init", status=1) and cluster.list(SSHNodeClass) == []
+    kpssh("init", "--name", "before", "--profile", "sbc")
+    cluster.delete(Node, "snap")
+
+    service = manifests.manifest("v1", "Service", "coredns", "kube-system", spec={"ports": [{"port": 53}]})
+    corefile = ".:53 {\n  kubernetes example.internal in-addr.arpa {\n  }\n}\n"
+    settings = manifests.manifest("v1", "ConfigMap", "coredns", "kube-system", data={"Corefile": corefile})
+    services = "/api/v1/namespaces/kube-system/services"
+    made = cluster.request(
+        "POST", services, merged(service, {"metadata": {"labels": {"k8s-app": "kube-dns"}}})
+    )
+    cluster.apply(settings)
+    try:
+        kpssh("init")
+        expected = {"clusterDNS": made["spec"]["clusterIP"], "clusterDomain": "example.internal"}
+        assert cluster.get(SSHNodeClass, "default").spec.vars == expected
+        said = kpssh("doctor", status=1)
+        assert (
+            "--name before --var clusterDomain=example.internal" in said
+            and "--name default --var" not in said
+        )
+    finally:
+        cluster.request("DELETE", f"{services}/coredns")
+        cluster.request("DELETE", "/api/v1/namespaces/kube-system/configmaps/coredns")
 
 
 def test_a_host_that_is_gone_for_good_is_removed_only_by_force(cluster, kpssh):

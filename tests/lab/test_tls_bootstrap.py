@@ -94,6 +94,21 @@ def test_leave_ends_everything_and_the_next_join_is_a_new_identity(bare):
     run_pod(bare, "warm")
 
 
+def test_leave_stops_and_unmounts_all_on_a_read_only_card_with_the_kubelets_files_elsewhere(bare):
+    bare.sh(HOST, "mkdir '/srv/data disk'; ln -sT '/srv/data disk' /var/lib/kubelet")
+    byhand.join(bare, HOST, {"VAR_clusterDomain": "example.internal"})
+    run_pod(bare, "left-behind")
+    assert "svc.example.internal" in bare.sh(HOST, "cat /var/lib/containerd/*cri/sandboxes/*/resolv.conf")
+    mounts = "findmnt -rno TARGET | grep /pods/"
+    assert "/srv/data" in bare.sh(HOST, mounts)
+    bare.sh(HOST, "mount --bind -o ro /etc/systemd /etc/systemd")
+    assert "disable kubelet" in failure(bare, "leave")
+    assert bare.ssh(HOST, f"pgrep -l 'containerd|sleep|kubelet'; {mounts}").stdout == ""
+    bare.sh(HOST, "umount /etc/systemd")
+    byhand.leave(bare, HOST, HOST)
+    assert bare.ssh(HOST, UNITS).stdout.split() == ["inactive", "inactive", "disabled", "disabled"]
+
+
 @pytest.mark.parametrize("spare", [-(1 << 30), 0])
 def test_a_host_with_nothing_to_spare_reports_no_more_than_it_has(bare, spare):
     total = int(bare.sh(HOST, "awk '/MemTotal/ {print $2}' /proc/meminfo"))

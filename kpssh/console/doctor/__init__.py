@@ -103,6 +103,7 @@ def _checks(console: Console) -> dict[str, tuple[Findings, str]]:
         "Bootstrap RBAC": (joining.bootstrap_rbac(manager.kube, snapshot), "classes profiles"),
         "Certificate requests": (joining.certificate_requests(manager.kube, snapshot), "claims"),
         "Endpoint and CA": (joining.endpoints(manager, snapshot), "classes hosts"),
+        "Cluster DNS": (joining.dns(manager.kube, snapshot), "classes profiles"),
         "Secrets": (joining.secrets(manager, snapshot), "hosts classes power_devices"),
         "Hosts": (_hosts(console, fleet), "hosts leases nodes"),
         "Outlets": (resources.outlets(snapshot), "hosts power_devices"),

@@ -12,6 +12,7 @@ from kpssh.api.base import Json
 from kpssh.api.errors import KpsshError
 from kpssh.api.manifests.crds import crds
 from kpssh.api.nodeclass import SSHNodeClass
+from kpssh.console.distribution import dns_variables
 from kpssh.console.doctor.findings import Finding, error, from_message, warning
 from kpssh.console.setup import is_loopback, public_key_of
 from kpssh.console.words import counted
@@ -154,6 +155,21 @@ async def endpoints(manager: Manager, snapshot: Snapshot) -> AsyncIterator[Findi
     ):
         if finding:
             yield finding
+
+
+async def dns(kube: Kube, snapshot: Snapshot) -> AsyncIterator[Finding]:
+    """A var that is set is taken to be meant, as for node-local-dns."""
+    joins = {each.name: each.spec.scripts.join for each in snapshot.profiles}
+    for key, value in (await dns_variables(kube)).items():
+        for each in snapshot.classes:
+            if (
+                f"KPSSH_VAR_{key}" in joins.get(each.spec.join_profile_ref.name, "")
+                and key not in each.spec.vars
+            ):
+                yield error(
+                    f"SSHNodeClass {each.name} has the default {key}, and the cluster's is {value}",
+                    f"run `kpssh init --name {each.name} --var {key}={value}`, which rolls its nodes",
+                )
 
 
 async def secrets(manager: Manager, snapshot: Snapshot) -> AsyncIterator[Finding]:

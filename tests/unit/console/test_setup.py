@@ -1,8 +1,11 @@
 """What `kpssh init` makes of each kind of cluster."""
 
+import re
+
 import pytest
 
 from kpssh.api.errors import KpsshError
+from kpssh.console.distribution import why_no_plain_kubelet
 from kpssh.console.setup import Survey, Wishes, missing_variables, objects
 from kpssh.console.writes import as_it_will_be
 
@@ -36,6 +39,11 @@ def test_beside_karpenter_the_pool_is_tainted_unless_the_user_objects():
     shared = Survey("v1.34.3", shared=True)
     assert made(shared)[1]["taints"] and not made(shared, taint=False)[1]["taints"]
     assert not made(shared, profile="existing")[1]["taints"]
+
+
+@pytest.mark.parametrize(("version", "name"), [("v1.34.1+rke2r1", "RKE2"), ("v1.34.1+k0s", "k0s")])
+async def test_a_distribution_that_needs_its_own_agent_is_pointed_to_adoption(version, name):
+    assert re.match(f"this is {name}.*host adopt", await why_no_plain_kubelet(None, version))
 
 
 def test_an_endpoint_that_is_no_url_is_refused():

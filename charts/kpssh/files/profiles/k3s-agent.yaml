@@ -14,6 +14,9 @@ spec:
       #   k3sVersion  A release such as v1.34.1+k3s1, no newer than the servers'.
       #   releaseURL  A mirror of k3s's releases.
       set -euo pipefail
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -171,6 +174,9 @@ spec:
       # Starts the agent, and waits until it says that it is ready. It joins with the secret key `token` if
       # there is one, and otherwise with this claim's bootstrap token.
       set -euo pipefail
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -334,6 +340,9 @@ spec:
       # Stops and disables the agent, ends what it left running, and deletes its token and certificates. The
       # binary, the images and the node password stay. Where join never ran, this changes nothing.
       set -euo pipefail
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -438,12 +447,22 @@ spec:
         shims pkill -KILL || true
       }
 
+      # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
+      unfinished=()
+      attempt() { "$@" || unfinished+=("\`$*\`"); }
+      check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
-        local target
-        while read -r target; do
-          [[ ! $target =~ ^/var/lib/kubelet/(pods|plugins)/ ]] || umount -cl "$(printf %b "$target")"
-        done < <(findmnt -rno TARGET | sort -r)
+        local folder target
+        for folder in /var/lib/kubelet/{pods,plugins}; do
+          [[ -d $folder ]] || continue
+          folder=$(readlink -f "$folder") # it may be on another disk
+          while read -r target; do
+            printf -v target %b "$target"
+            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+          done < <(findmnt -rno TARGET | sort -r)
+        done
       }
 
       # Devices that hold one of this host's addresses, or that the way back to an SSH client goes through.
@@ -465,21 +484,21 @@ spec:
         local device in_use
         in_use=$(devices_in_use)
         for device in cni0 kube-bridge kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico cilium_{host,vxlan,geneve}; do
-          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || ip link delete "$device"
+          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || attempt ip link delete "$device"
         done
       }
 
       end_pods() {
-        stop_containers
+        (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
       retire() {
         [[ $(systemctl show -p LoadState "$1") != *=not-found ]] || return 0
-        systemctl -q --no-reload disable "$1"
+        attempt systemctl -q --no-reload disable "$1"
         systemctl stop "$1"
         systemctl reset-failed "$1" 2>/dev/null || true
       }
@@ -502,8 +521,10 @@ spec:
           clear_runtime
           forget_node
         fi
+        check_left
         rm "$config" # last, so that a leave that was cut short does it all again
       fi
+      check_left
       rm -f "$config.new"
       sync -f /etc
     reboot: |
@@ -528,6 +549,9 @@ spec:
       set -euo pipefail
       # Stops and disables the agent, ends what it left running, and deletes its token and certificates. The
       # binary, the images and the node password stay. Where join never ran, this changes nothing.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -632,12 +656,22 @@ spec:
         shims pkill -KILL || true
       }
 
+      # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
+      unfinished=()
+      attempt() { "$@" || unfinished+=("\`$*\`"); }
+      check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
-        local target
-        while read -r target; do
-          [[ ! $target =~ ^/var/lib/kubelet/(pods|plugins)/ ]] || umount -cl "$(printf %b "$target")"
-        done < <(findmnt -rno TARGET | sort -r)
+        local folder target
+        for folder in /var/lib/kubelet/{pods,plugins}; do
+          [[ -d $folder ]] || continue
+          folder=$(readlink -f "$folder") # it may be on another disk
+          while read -r target; do
+            printf -v target %b "$target"
+            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+          done < <(findmnt -rno TARGET | sort -r)
+        done
       }
 
       # Devices that hold one of this host's addresses, or that the way back to an SSH client goes through.
@@ -659,21 +693,21 @@ spec:
         local device in_use
         in_use=$(devices_in_use)
         for device in cni0 kube-bridge kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico cilium_{host,vxlan,geneve}; do
-          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || ip link delete "$device"
+          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || attempt ip link delete "$device"
         done
       }
 
       end_pods() {
-        stop_containers
+        (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
       retire() {
         [[ $(systemctl show -p LoadState "$1") != *=not-found ]] || return 0
-        systemctl -q --no-reload disable "$1"
+        attempt systemctl -q --no-reload disable "$1"
         systemctl stop "$1"
         systemctl reset-failed "$1" 2>/dev/null || true
       }
@@ -696,8 +730,10 @@ spec:
           clear_runtime
           forget_node
         fi
+        check_left
         rm "$config" # last, so that a leave that was cut short does it all again
       fi
+      check_left
       rm -f "$config.new"
       sync -f /etc
 

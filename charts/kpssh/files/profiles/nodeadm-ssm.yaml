@@ -17,6 +17,9 @@ spec:
       #   nodeadmVersion                   A release such as v1.0.12. Default latest.
       #   releaseURL                       A mirror of nodeadm's releases.
       set -euo pipefail
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -190,6 +193,9 @@ spec:
       # The first join runs `nodeadm init`, and one after a change of k8sVersion runs `nodeadm upgrade`. Any
       # other only starts the units. A registered host keeps its identity, and needs no activation.
       set -euo pipefail
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -383,6 +389,9 @@ spec:
       # Stops and disables the kubelet, and ends what it left running. The SSM agent stays, and with it the
       # host's identity. Where join never ran, this changes nothing.
       set -euo pipefail
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -483,12 +492,22 @@ spec:
         shims pkill -KILL || true
       }
 
+      # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
+      unfinished=()
+      attempt() { "$@" || unfinished+=("\`$*\`"); }
+      check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
-        local target
-        while read -r target; do
-          [[ ! $target =~ ^/var/lib/kubelet/(pods|plugins)/ ]] || umount -cl "$(printf %b "$target")"
-        done < <(findmnt -rno TARGET | sort -r)
+        local folder target
+        for folder in /var/lib/kubelet/{pods,plugins}; do
+          [[ -d $folder ]] || continue
+          folder=$(readlink -f "$folder") # it may be on another disk
+          while read -r target; do
+            printf -v target %b "$target"
+            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+          done < <(findmnt -rno TARGET | sort -r)
+        done
       }
 
       # Devices that hold one of this host's addresses, or that the way back to an SSH client goes through.
@@ -510,21 +529,21 @@ spec:
         local device in_use
         in_use=$(devices_in_use)
         for device in cni0 kube-bridge kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico cilium_{host,vxlan,geneve}; do
-          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || ip link delete "$device"
+          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || attempt ip link delete "$device"
         done
       }
 
       end_pods() {
-        stop_containers
+        (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
       retire() {
         [[ $(systemctl show -p LoadState "$1") != *=not-found ]] || return 0
-        systemctl -q --no-reload disable "$1"
+        attempt systemctl -q --no-reload disable "$1"
         systemctl stop "$1"
         systemctl reset-failed "$1" 2>/dev/null || true
       }
@@ -533,6 +552,7 @@ spec:
         retire kubelet
         systemctl -q is-active "${other_kubelets[@]}" || end_pods
       fi
+      check_left
       if [[ -e $kubelet_drop_in || -e $kubelet_flags ]]; then
         rm -f "$kubelet_drop_in" "$kubelet_flags"
         systemctl daemon-reload
@@ -559,6 +579,9 @@ spec:
       set -euo pipefail
       # Stops and disables the kubelet, and ends what it left running. The SSM agent stays, and with it the
       # host's identity. Where join never ran, this changes nothing.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -659,12 +682,22 @@ spec:
         shims pkill -KILL || true
       }
 
+      # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
+      unfinished=()
+      attempt() { "$@" || unfinished+=("\`$*\`"); }
+      check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
-        local target
-        while read -r target; do
-          [[ ! $target =~ ^/var/lib/kubelet/(pods|plugins)/ ]] || umount -cl "$(printf %b "$target")"
-        done < <(findmnt -rno TARGET | sort -r)
+        local folder target
+        for folder in /var/lib/kubelet/{pods,plugins}; do
+          [[ -d $folder ]] || continue
+          folder=$(readlink -f "$folder") # it may be on another disk
+          while read -r target; do
+            printf -v target %b "$target"
+            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+          done < <(findmnt -rno TARGET | sort -r)
+        done
       }
 
       # Devices that hold one of this host's addresses, or that the way back to an SSH client goes through.
@@ -686,21 +719,21 @@ spec:
         local device in_use
         in_use=$(devices_in_use)
         for device in cni0 kube-bridge kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico cilium_{host,vxlan,geneve}; do
-          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || ip link delete "$device"
+          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || attempt ip link delete "$device"
         done
       }
 
       end_pods() {
-        stop_containers
+        (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
       retire() {
         [[ $(systemctl show -p LoadState "$1") != *=not-found ]] || return 0
-        systemctl -q --no-reload disable "$1"
+        attempt systemctl -q --no-reload disable "$1"
         systemctl stop "$1"
         systemctl reset-failed "$1" 2>/dev/null || true
       }
@@ -709,6 +742,7 @@ spec:
         retire kubelet
         systemctl -q is-active "${other_kubelets[@]}" || end_pods
       fi
+      check_left
       if [[ -e $kubelet_drop_in || -e $kubelet_flags ]]; then
         rm -f "$kubelet_drop_in" "$kubelet_flags"
         systemctl daemon-reload

@@ -14,6 +14,9 @@ spec:
       #   releaseURL  A mirror of the Kubernetes release site.
       set -euo pipefail
       # Where this profile keeps things on a host, and how it tells its own from other people's.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -103,6 +106,72 @@ spec:
         [[ ! -e $private_unit ]] || runtime=kpssh-containerd
         runtime_socket=/run/$runtime/containerd.sock
       }
+      # What a kubelet needs of its host. ROOT is empty outside tests.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
+      die() {
+        printf '%s\n' "$*" >&2
+        exit 1
+      }
+
+      # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
+      # would mean something. The message never shows the value, which may be a secret.
+      expect() {
+        local LC_ALL=C what=${1/#KPSSH_VAR_/the var }
+        [[ ${!1:-} =~ ^($2)$ ]] || die "$what must be $3"
+      }
+
+      expect_node_values() {
+        local name
+        for name in KPSSH_{CLUSTER_ENDPOINT,NODE_NAME,PROVIDER_ID,NODE_ADDRESS,NODE_LABELS,TAINTS}; do
+          expect "$name" '[][A-Za-z0-9._:/=,-]*' 'free of spaces, quotes and the like'
+        done
+        for name in KPSSH_{ALLOCATABLE_CPU,ALLOCATABLE_MEMORY,MAX_PODS}; do
+          expect "$name" '(0|[1-9][0-9]*)?' 'a whole number'
+        done
+      }
+
+      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      node_ip() {
+        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+      }
+
+      # refuse_units UNIT...
+      refuse_units() {
+        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
+      }
+
+      # put FILE MODE, from standard input. A power cut leaves the old content or the new, never half.
+      put() {
+        mkdir -p "${1%/*}"
+        (umask 077 && cat >"$1.new")
+        chmod "$2" "$1.new"
+        sync "$1.new"
+        mv "$1.new" "$1"
+      }
+
+      # find_resolv ROOT. Sets `resolv` to a file for pods, which cannot reach a nameserver on the host's loopback.
+      find_resolv() {
+        local loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
+        resolv=/etc/resolv.conf
+        grep -qsE "$loopback" "$1$resolv" || return 0
+        # Where the user, systemd-resolved, NetworkManager and Debian's dnsmasq keep the upstream servers.
+        for resolv in /etc/kubernetes/resolv.conf /run/systemd/resolve/resolv.conf \
+          /run/NetworkManager/no-stub-resolv.conf /run/dnsmasq/resolv.conf; do
+          ! grep -qs '^nameserver' "$1$resolv" || grep -qE "$loopback" "$1$resolv" || return 0
+        done
+        die "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
+      }
+
+      # check_cgroups ROOT KUBELET_VERSION
+      check_cgroups() {
+        local minor=${2#v1.}
+        ((${minor%%.*} >= 35)) || return 0
+        [[ -e $1/sys/fs/cgroup/cgroup.controllers ]] || grep -qrsE 'failCgroupV1"?: *false' "$1/etc/kubernetes/kubelet.conf.d" ||
+          die "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
+      }
       fetch() {
         command -v curl >/dev/null || die "this host lacks curl: install it"
         curl -fsSL --retry 3 --connect-timeout 15 --proto '=http,https' "$@" ||
@@ -173,6 +242,7 @@ spec:
           *) die "Kubernetes publishes no kubelet for $(uname -m): use a 64-bit system" ;;
         esac
         version=$(wanted_version)
+        check_cgroups "" "$version"
         url=$release_url/$version/bin/linux/$arch/kubelet
         checksum=$(fetch "$url.sha256")
         download "$url" "${checksum%% *}" "$kubelet_bin"
@@ -260,9 +330,13 @@ spec:
       # kpssh-phase: join
       # Trades the bootstrap token for a node certificate, and starts the kubelet.
       #   clusterDNS          Addresses of the cluster's DNS Service, with commas between. Default 10.96.0.10.
+      #   clusterDomain       The cluster's DNS domain. Default cluster.local.
       #   serverTLSBootstrap  "true" has the kubelet request its serving certificate; something must approve it.
       set -euo pipefail
       # Where this profile keeps things on a host, and how it tells its own from other people's.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -352,6 +426,72 @@ spec:
         [[ ! -e $private_unit ]] || runtime=kpssh-containerd
         runtime_socket=/run/$runtime/containerd.sock
       }
+      # What a kubelet needs of its host. ROOT is empty outside tests.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
+      die() {
+        printf '%s\n' "$*" >&2
+        exit 1
+      }
+
+      # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
+      # would mean something. The message never shows the value, which may be a secret.
+      expect() {
+        local LC_ALL=C what=${1/#KPSSH_VAR_/the var }
+        [[ ${!1:-} =~ ^($2)$ ]] || die "$what must be $3"
+      }
+
+      expect_node_values() {
+        local name
+        for name in KPSSH_{CLUSTER_ENDPOINT,NODE_NAME,PROVIDER_ID,NODE_ADDRESS,NODE_LABELS,TAINTS}; do
+          expect "$name" '[][A-Za-z0-9._:/=,-]*' 'free of spaces, quotes and the like'
+        done
+        for name in KPSSH_{ALLOCATABLE_CPU,ALLOCATABLE_MEMORY,MAX_PODS}; do
+          expect "$name" '(0|[1-9][0-9]*)?' 'a whole number'
+        done
+      }
+
+      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      node_ip() {
+        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+      }
+
+      # refuse_units UNIT...
+      refuse_units() {
+        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
+      }
+
+      # put FILE MODE, from standard input. A power cut leaves the old content or the new, never half.
+      put() {
+        mkdir -p "${1%/*}"
+        (umask 077 && cat >"$1.new")
+        chmod "$2" "$1.new"
+        sync "$1.new"
+        mv "$1.new" "$1"
+      }
+
+      # find_resolv ROOT. Sets `resolv` to a file for pods, which cannot reach a nameserver on the host's loopback.
+      find_resolv() {
+        local loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
+        resolv=/etc/resolv.conf
+        grep -qsE "$loopback" "$1$resolv" || return 0
+        # Where the user, systemd-resolved, NetworkManager and Debian's dnsmasq keep the upstream servers.
+        for resolv in /etc/kubernetes/resolv.conf /run/systemd/resolve/resolv.conf \
+          /run/NetworkManager/no-stub-resolv.conf /run/dnsmasq/resolv.conf; do
+          ! grep -qs '^nameserver' "$1$resolv" || grep -qE "$loopback" "$1$resolv" || return 0
+        done
+        die "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
+      }
+
+      # check_cgroups ROOT KUBELET_VERSION
+      check_cgroups() {
+        local minor=${2#v1.}
+        ((${minor%%.*} >= 35)) || return 0
+        [[ -e $1/sys/fs/cgroup/cgroup.controllers ]] || grep -qrsE 'failCgroupV1"?: *false' "$1/etc/kubernetes/kubelet.conf.d" ||
+          die "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
+      }
       # Sets `cpu`, `memory` and `threshold`. Allocatable is what the machine has, less huge pages, the reserve
       # and the eviction threshold. So the reserve is whatever makes that come out at the promise; a host with
       # less than that reports what it has.
@@ -372,6 +512,7 @@ spec:
       }
 
       cluster_dns=${KPSSH_VAR_clusterDNS:-10.96.0.10}
+      cluster_domain=${KPSSH_VAR_clusterDomain:-cluster.local}
       server_tls=${KPSSH_VAR_serverTLSBootstrap:-false}
       client_pem=$node_dir/pki/kubelet-client-current.pem
       new_key=(-new -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
@@ -379,6 +520,7 @@ spec:
       check_values() {
         expect_node_values
         [[ $cluster_dns =~ ^[0-9a-fA-F.:,\ ]+$ ]] || die "the var clusterDNS must be IP addresses with commas between"
+        expect KPSSH_VAR_clusterDomain '[a-z0-9.-]*' 'a DNS name'
         [[ $server_tls =~ ^(true|false)$ ]] || die 'the var serverTLSBootstrap must be "true" or "false"'
       }
 
@@ -461,10 +603,8 @@ spec:
       }
 
       write_config() {
-        local cpu memory threshold resolv=/etc/resolv.conf serving
+        local cpu memory threshold serving
         find_reserve
-        # Pods cannot reach systemd-resolved's stub on the host's loopback.
-        ! grep -qs '^nameserver 127\.0\.0\.53' "$resolv" || resolv=/run/systemd/resolve/resolv.conf
         serving="tlsCertFile: $node_dir/pki/serving.crt"$'\n'"tlsPrivateKeyFile: $node_dir/pki/serving.key"
         [[ $server_tls == false ]] || serving="serverTLSBootstrap: true"
         cat >"$node_dir/config.yaml" <<EOF
@@ -478,7 +618,7 @@ spec:
       $serving
       authentication:
         x509: {clientCAFile: $node_dir/ca.crt}
-      clusterDomain: cluster.local
+      clusterDomain: "$cluster_domain"
       clusterDNS: ["$(sed -E 's/[, ]+/", "/g' <<<"$cluster_dns")"]
       resolvConf: $resolv
       maxPods: ${KPSSH_MAX_PODS:-110}
@@ -527,6 +667,7 @@ spec:
       [[ -x $kubelet_bin ]] || die "install has not run on this host: clear status.installedProfile of its SSHHost"
       ! foreign_kubelet_runs || die "a kubelet that kpssh did not start runs on this host: stop it first"
       find_runtime
+      find_resolv ""
       write_drop_in # first, because it tells leave that there is something to undo
       systemctl daemon-reload
       systemctl start --no-block "$runtime"
@@ -544,6 +685,9 @@ spec:
       # images stay. Where join never ran, it changes nothing.
       set -euo pipefail
       # Where this profile keeps things on a host, and how it tells its own from other people's.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -664,12 +808,22 @@ spec:
         shims pkill -KILL || true
       }
 
+      # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
+      unfinished=()
+      attempt() { "$@" || unfinished+=("\`$*\`"); }
+      check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
-        local target
-        while read -r target; do
-          [[ ! $target =~ ^/var/lib/kubelet/(pods|plugins)/ ]] || umount -cl "$(printf %b "$target")"
-        done < <(findmnt -rno TARGET | sort -r)
+        local folder target
+        for folder in /var/lib/kubelet/{pods,plugins}; do
+          [[ -d $folder ]] || continue
+          folder=$(readlink -f "$folder") # it may be on another disk
+          while read -r target; do
+            printf -v target %b "$target"
+            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+          done < <(findmnt -rno TARGET | sort -r)
+        done
       }
 
       # Devices that hold one of this host's addresses, or that the way back to an SSH client goes through.
@@ -691,21 +845,21 @@ spec:
         local device in_use
         in_use=$(devices_in_use)
         for device in cni0 kube-bridge kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico cilium_{host,vxlan,geneve}; do
-          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || ip link delete "$device"
+          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || attempt ip link delete "$device"
         done
       }
 
       end_pods() {
-        stop_containers
+        (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
       retire() {
         [[ $(systemctl show -p LoadState "$1") != *=not-found ]] || return 0
-        systemctl -q --no-reload disable "$1"
+        attempt systemctl -q --no-reload disable "$1"
         systemctl stop "$1"
         systemctl reset-failed "$1" 2>/dev/null || true
       }
@@ -737,11 +891,13 @@ spec:
         if [[ $runtime != containerd ]] || ! containerd_is_shared; then
           retire "$runtime"
         fi
-        rm -rf "$node_dir"
+        attempt rm -rf "$node_dir"
+        check_left
         rm "$kubelet_drop_in" # last, so that a leave that was cut short does it all again
         systemctl daemon-reload
         find /etc/systemd/system -maxdepth 1 -type d -exec sync {} + # or a power cut could enable it again
       fi
+      check_left
     reboot: |
       #!/usr/bin/env bash
       # kpssh-phase: reboot
@@ -764,6 +920,9 @@ spec:
       # Stops and disables the kubelet, ends what it left running, and deletes its credentials. Binaries and
       # images stay. Where join never ran, it changes nothing.
       # Where this profile keeps things on a host, and how it tells its own from other people's.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
       die() {
         printf '%s\n' "$*" >&2
         exit 1
@@ -884,12 +1043,22 @@ spec:
         shims pkill -KILL || true
       }
 
+      # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
+      unfinished=()
+      attempt() { "$@" || unfinished+=("\`$*\`"); }
+      check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
-        local target
-        while read -r target; do
-          [[ ! $target =~ ^/var/lib/kubelet/(pods|plugins)/ ]] || umount -cl "$(printf %b "$target")"
-        done < <(findmnt -rno TARGET | sort -r)
+        local folder target
+        for folder in /var/lib/kubelet/{pods,plugins}; do
+          [[ -d $folder ]] || continue
+          folder=$(readlink -f "$folder") # it may be on another disk
+          while read -r target; do
+            printf -v target %b "$target"
+            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+          done < <(findmnt -rno TARGET | sort -r)
+        done
       }
 
       # Devices that hold one of this host's addresses, or that the way back to an SSH client goes through.
@@ -911,21 +1080,21 @@ spec:
         local device in_use
         in_use=$(devices_in_use)
         for device in cni0 kube-bridge kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico cilium_{host,vxlan,geneve}; do
-          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || ip link delete "$device"
+          [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || attempt ip link delete "$device"
         done
       }
 
       end_pods() {
-        stop_containers
+        (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
       retire() {
         [[ $(systemctl show -p LoadState "$1") != *=not-found ]] || return 0
-        systemctl -q --no-reload disable "$1"
+        attempt systemctl -q --no-reload disable "$1"
         systemctl stop "$1"
         systemctl reset-failed "$1" 2>/dev/null || true
       }
@@ -957,17 +1126,20 @@ spec:
         if [[ $runtime != containerd ]] || ! containerd_is_shared; then
           retire "$runtime"
         fi
-        rm -rf "$node_dir"
+        attempt rm -rf "$node_dir"
+        check_left
         rm "$kubelet_drop_in" # last, so that a leave that was cut short does it all again
         systemctl daemon-reload
         find /etc/systemd/system -maxdepth 1 -type d -exec sync {} + # or a power cut could enable it again
       fi
+      check_left
 
       if grep -qsF "ExecStart=$kubelet_bin" "$kubelet_unit"; then
         rm "$kubelet_unit"
       fi
       if [[ -e $private_unit ]]; then
         retire kpssh-containerd
+        check_left
         # Its contents only: the directory may be a disk of its own.
         [[ ! -d /var/lib/kpssh-containerd ]] || find /var/lib/kpssh-containerd -xdev -mindepth 1 -delete
         rm -f "$private_config" "$private_unit"

@@ -1,4 +1,7 @@
 # shellcheck shell=bash
+# The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+PATH+=:/usr/local/sbin:/usr/local/bin
+
 die() {
   printf '%s\n' "$*" >&2
   exit 1

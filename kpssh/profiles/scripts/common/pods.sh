@@ -1,12 +1,22 @@
 # shellcheck shell=bash
 source ../common/containers.sh
 
+# A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
+unfinished=()
+attempt() { "$@" || unfinished+=("\`$*\`"); }
+check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
 # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
 unmount_volumes() {
-  local target
-  while read -r target; do
-    [[ ! $target =~ ^/var/lib/kubelet/(pods|plugins)/ ]] || umount -cl "$(printf %b "$target")"
-  done < <(findmnt -rno TARGET | sort -r)
+  local folder target
+  for folder in /var/lib/kubelet/{pods,plugins}; do
+    [[ -d $folder ]] || continue
+    folder=$(readlink -f "$folder") # it may be on another disk
+    while read -r target; do
+      printf -v target %b "$target"
+      [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+    done < <(findmnt -rno TARGET | sort -r)
+  done
 }
 
 # Devices that hold one of this host's addresses, or that the way back to an SSH client goes through.
@@ -28,21 +38,21 @@ delete_pod_devices() {
   local device in_use
   in_use=$(devices_in_use)
   for device in cni0 kube-bridge kube-ipvs0 flannel.1 flannel-v6.1 vxlan.calico cilium_{host,vxlan,geneve}; do
-    [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || ip link delete "$device"
+    [[ ! -e /sys/class/net/$device || $in_use == *" $device "* ]] || attempt ip link delete "$device"
   done
 }
 
 end_pods() {
-  stop_containers
+  (stop_containers) || unfinished+=("stopping the containers")
   unmount_volumes
   delete_pod_devices
-  rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+  attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
 }
 
 # Disables first, so that a power cut between the two cannot bring the unit back.
 retire() {
   [[ $(systemctl show -p LoadState "$1") != *=not-found ]] || return 0
-  systemctl -q --no-reload disable "$1"
+  attempt systemctl -q --no-reload disable "$1"
   systemctl stop "$1"
   systemctl reset-failed "$1" 2>/dev/null || true
 }

@@ -24,7 +24,9 @@ if [[ -e $config ]]; then
     clear_runtime
     forget_node
   fi
+  check_left
   rm "$config" # last, so that a leave that was cut short does it all again
 fi
+check_left
 rm -f "$config.new"
 sync -f /etc

@@ -10,6 +10,7 @@ if kubelet_is_nodeadms; then
   retire kubelet
   systemctl -q is-active "${other_kubelets[@]}" || end_pods
 fi
+check_left
 if [[ -e $kubelet_drop_in || -e $kubelet_flags ]]; then
   rm -f "$kubelet_drop_in" "$kubelet_flags"
   systemctl daemon-reload

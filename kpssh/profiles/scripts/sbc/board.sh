@@ -18,7 +18,7 @@ check_card() {
   [[ -w $1 ]] || die "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
   [[ $(findmnt -no SOURCE -T "$1") != overlayroot ]] ||
     die "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
-  free=$(df -Pm "$1" | awk 'NR == 2 {print $4}')
+  free=$(df -Pk "$1" | awk 'NR == 2 {printf "%d", $4 / 1024}')
   ((free >= $2)) || die "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
 }
 

@@ -5,6 +5,7 @@
 #   releaseURL  A mirror of the Kubernetes release site.
 set -euo pipefail
 source ../tls-bootstrap/host.sh
+source ../tls-bootstrap/needs.sh
 source ../common/download.sh
 
 install_packages() {
@@ -54,6 +55,7 @@ install_kubelet() {
     *) die "Kubernetes publishes no kubelet for $(uname -m): use a 64-bit system" ;;
   esac
   version=$(wanted_version)
+  check_cgroups "" "$version"
   url=$release_url/$version/bin/linux/$arch/kubelet
   checksum=$(fetch "$url.sha256")
   download "$url" "${checksum%% *}" "$kubelet_bin"

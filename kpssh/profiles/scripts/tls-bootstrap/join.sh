@@ -2,12 +2,15 @@
 # kpssh-phase: join
 # Trades the bootstrap token for a node certificate, and starts the kubelet.
 #   clusterDNS          Addresses of the cluster's DNS Service, with commas between. Default 10.96.0.10.
+#   clusterDomain       The cluster's DNS domain. Default cluster.local.
 #   serverTLSBootstrap  "true" has the kubelet request its serving certificate; something must approve it.
 set -euo pipefail
 source ../tls-bootstrap/host.sh
+source ../tls-bootstrap/needs.sh
 source ../common/reserve.sh
 
 cluster_dns=${KPSSH_VAR_clusterDNS:-10.96.0.10}
+cluster_domain=${KPSSH_VAR_clusterDomain:-cluster.local}
 server_tls=${KPSSH_VAR_serverTLSBootstrap:-false}
 client_pem=$node_dir/pki/kubelet-client-current.pem
 new_key=(-new -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
@@ -15,6 +18,7 @@ new_key=(-new -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
 check_values() {
   expect_node_values
   [[ $cluster_dns =~ ^[0-9a-fA-F.:,\ ]+$ ]] || die "the var clusterDNS must be IP addresses with commas between"
+  expect KPSSH_VAR_clusterDomain '[a-z0-9.-]*' 'a DNS name'
   [[ $server_tls =~ ^(true|false)$ ]] || die 'the var serverTLSBootstrap must be "true" or "false"'
 }
 
@@ -97,10 +101,8 @@ EOF
 }
 
 write_config() {
-  local cpu memory threshold resolv=/etc/resolv.conf serving
+  local cpu memory threshold serving
   find_reserve
-  # Pods cannot reach systemd-resolved's stub on the host's loopback.
-  ! grep -qs '^nameserver 127\.0\.0\.53' "$resolv" || resolv=/run/systemd/resolve/resolv.conf
   serving="tlsCertFile: $node_dir/pki/serving.crt"$'\n'"tlsPrivateKeyFile: $node_dir/pki/serving.key"
   [[ $server_tls == false ]] || serving="serverTLSBootstrap: true"
   cat >"$node_dir/config.yaml" <<EOF
@@ -114,7 +116,7 @@ rotateCertificates: true
 $serving
 authentication:
   x509: {clientCAFile: $node_dir/ca.crt}
-clusterDomain: cluster.local
+clusterDomain: "$cluster_domain"
 clusterDNS: ["$(sed -E 's/[, ]+/", "/g' <<<"$cluster_dns")"]
 resolvConf: $resolv
 maxPods: ${KPSSH_MAX_PODS:-110}
@@ -163,6 +165,7 @@ check_values
 [[ -x $kubelet_bin ]] || die "install has not run on this host: clear status.installedProfile of its SSHHost"
 ! foreign_kubelet_runs || die "a kubelet that kpssh did not start runs on this host: stop it first"
 find_runtime
+find_resolv ""
 write_drop_in # first, because it tells leave that there is something to undo
 systemctl daemon-reload
 systemctl start --no-block "$runtime"

@@ -33,8 +33,10 @@ if [[ -e $kubelet_drop_in ]]; then
   if [[ $runtime != containerd ]] || ! containerd_is_shared; then
     retire "$runtime"
   fi
-  rm -rf "$node_dir"
+  attempt rm -rf "$node_dir"
+  check_left
   rm "$kubelet_drop_in" # last, so that a leave that was cut short does it all again
   systemctl daemon-reload
   find /etc/systemd/system -maxdepth 1 -type d -exec sync {} + # or a power cut could enable it again
 fi
+check_left

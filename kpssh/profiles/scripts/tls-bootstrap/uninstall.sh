@@ -9,6 +9,7 @@ if grep -qsF "ExecStart=$kubelet_bin" "$kubelet_unit"; then
 fi
 if [[ -e $private_unit ]]; then
   retire kpssh-containerd
+  check_left
   # Its contents only: the directory may be a disk of its own.
   [[ ! -d /var/lib/kpssh-containerd ]] || find /var/lib/kpssh-containerd -xdev -mindepth 1 -delete
   rm -f "$private_config" "$private_unit"
