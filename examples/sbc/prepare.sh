@@ -1,7 +1,7 @@
 #!/bin/sh
 # Prepares a Raspberry Pi, or another Debian or Ubuntu board, for kpssh. Safe to run again.
 #
-#   ssh pi@BOARD sudo sh -s -- "'$(cat pool-key.pub)'" <prepare.sh
+#   sudo sh prepare.sh "$(cat pool-key.pub)"
 #
 # It makes the login `kpssh`, turns the memory cgroup on, and turns off Wi-Fi power saving and swap files.
 set -eu

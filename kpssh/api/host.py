@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
@@ -229,6 +229,12 @@ class HostStatus(Conditioned):
     """Written with any other change, and otherwise about every ten minutes."""
     last_probe_error: str | None = None
     power: PowerStatus | None = None
+
+    def pinning(self, fingerprint: str) -> Self:
+        """With another host key it has probably been reinstalled, so `install` runs again."""
+        if fingerprint == self.host_key_fingerprint or self.membership or not self.epoch:
+            return self.but(host_key_fingerprint=fingerprint)
+        return self.but(host_key_fingerprint=fingerprint, installed_profile=None, installed_vars=None)
 
 
 class SSHHost(Resource):

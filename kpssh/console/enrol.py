@@ -26,7 +26,7 @@ from kpssh.kube.writes import update_status
 from kpssh.power.outlets import Fault
 from kpssh.power.wiring import wire
 from kpssh.probe.verdict import from_probe
-from kpssh.ssh import AuthFailed, Facts, SSHError
+from kpssh.ssh import AuthFailed, Facts, SSHError, SudoFailed
 
 AT_ONCE = 32
 Say = Callable[[str], None]
@@ -39,6 +39,7 @@ class _Candidate:
     """The host as it will be after the write."""
     new: bool
     facts: Facts | None = None
+    error: SSHError | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -62,8 +63,12 @@ def _batches(candidates: list[_Candidate]) -> list[list[_Candidate]]:
 
 
 class Enrolment:
-    def __init__(self, manager: Manager, say: Say, progress: Say) -> None:
+    def __init__(
+        self, manager: Manager, say: Say, progress: Say, sudo_password: Callable[[], str] = lambda: ""
+    ) -> None:
+        """`sudo_password` asks the user. An empty answer leaves sudo as it is."""
         self._manager, self._caches = manager, manager.caches
+        self._sudo_password = sudo_password
         self._say, self._progress = say, progress
         self._terminal = asyncio.Lock()
         self._candidates: list[_Candidate] = []
@@ -138,25 +143,35 @@ class Enrolment:
         await self._caches.sync(self._caches.secrets)
         slots = asyncio.Semaphore(AT_ONCE)
 
-        async def one(access: Access, each: _Candidate) -> str | None:
+        async def one(access: Access, each: _Candidate, password: str = "") -> None:
+            each.error = None
             try:
+                if password:
+                    async with self._terminal:
+                        self._progress(f"Giving {each.host.spec.user} passwordless sudo on {each.host.name}")
+                        await asyncio.to_thread(keys.allow_sudo, each.host, password)
                 async with slots:
                     self._found(each, await self._probe(access, each, copy_key and not dry_run))
             except SSHError as error:
                 if isinstance(error, AuthFailed) and copy_key and dry_run:
                     each.notes.append("its machine was not checked, because a dry run copies no key")
-                    return None
-                return f"{each.draft.where}: {error}{_next_step(error)}"
+                else:
+                    each.error = error
             finally:
                 access.connections.forget(each.host.name)
-            return None
 
         # Skip registered hosts: they may be asleep, and the probe process checks them.
         new = [each for each in candidates if each.new or (copy_key and not each.host.parked)]
         if len(new) > 1:
             self._progress(f"Connecting to {len(new)} hosts")
         async with self._manager.access() as access:
-            refuse(list(filter(None, await asyncio.gather(*(one(access, each) for each in new)))))
+            await asyncio.gather(*(one(access, each) for each in new))
+            locked = [
+                each for each in new if isinstance(each.error, SudoFailed) and each.error.wants_password
+            ]
+            if locked and not dry_run and (password := self._sudo_password()):
+                await asyncio.gather(*(one(access, each, password) for each in locked))
+        refuse([f"{each.draft.where}: {each.error}{_next_step(each.error)}" for each in new if each.error])
 
     async def _probe(self, access: Access, each: _Candidate, copy_key: bool) -> Facts:
         host = each.host
@@ -298,7 +313,7 @@ class Enrolment:
         pin = each.facts.fingerprint if each.facts else each.draft.fingerprint
         kube = self._manager.kube
         if pin and (host := await kube.get(SSHHost, each.host.name, each.host.namespace)):
-            await update_status(kube, host, lambda now: now.status.but(host_key_fingerprint=pin))
+            await update_status(kube, host, lambda now: now.status.pinning(pin))
 
     def _advice(self, host: SSHHost) -> list[str]:
         notes: list[str] = []

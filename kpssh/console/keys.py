@@ -1,4 +1,4 @@
-"""Puts the pool's public key on a host, and takes it off again."""
+"""Lets kpssh into a host with the user's own ssh, and takes the pool's key off it again."""
 
 import shlex
 import subprocess
@@ -21,6 +21,9 @@ case $after/$before in ./* | */ | */*"$nl") ;; *) before=$before$nl ;; esac
 cp -p "$file" "$file.new" && printf %s "$before${after%.}" >"$file.new" && mv "$file.new" "$file" || exit
 [ -s "$file" ] || rm "$file"
 """
+# The password comes on standard input. sudo ignores a file with a dot in its name, so the draft is inert.
+_ALLOW_SUDO = """sudo -S -p "" sh -c 'rule=/etc/sudoers.d/zz-kpssh-$SUDO_UID; umask 227
+echo "#$SUDO_UID ALL=(ALL) NOPASSWD: ALL" >$rule.new && visudo -cf $rule.new && mv $rule.new $rule'"""
 
 
 def _with_own_ssh(host: SSHHost, script: str, *lines: str) -> int:
@@ -36,7 +39,7 @@ def _with_own_ssh(host: SSHHost, script: str, *lines: str) -> int:
         given = "".join(f"{line}\n" for line in lines).encode()
         return subprocess.run(argv, input=given, stdout=subprocess.DEVNULL).returncode
     except OSError as error:
-        raise SSHError(f"cannot run ssh to copy the key: {error.strerror}") from None
+        raise SSHError(f"cannot run your own ssh: {error.strerror}") from None
 
 
 def copy_key(host: SSHHost, key: str, boot_id: str = "") -> None:
@@ -46,6 +49,13 @@ def copy_key(host: SSHHost, key: str, boot_id: str = "") -> None:
         raise SSHError(f"{spec.address} leads to a different machine than the Node's; give the right address")
     if status:
         raise SSHError(f"your ssh could not copy the key; check that `ssh {spec.user}@{spec.address}` works")
+
+
+def allow_sudo(host: SSHHost, password: str) -> None:
+    if _with_own_ssh(host, _ALLOW_SUDO, password):
+        raise SSHError(
+            f"{host.spec.user} did not get passwordless sudo; check the password, and your own ssh"
+        )
 
 
 def take_key_back(host: SSHHost, key: str) -> bool:

@@ -110,10 +110,9 @@ def _with_facts(host: SSHHost, facts: Facts, now: datetime) -> HostStatus:
     found = {"cpu": facts.cpus * 1000, "memory": facts.memory}
     if facts.disk:
         found["ephemeral-storage"] = facts.disk
-    status = host.status.but(
+    status = host.status.pinning(facts.fingerprint).but(
         observed_capacity=quantities(found),
         observed_arch=facts.arch,
-        host_key_fingerprint=facts.fingerprint,
         certificate_due_time=_renewal_due(facts) if host.adopted else None,
         # Forget the learned allocatable when the capacity changes, as after a memory upgrade.
         learned=host.status.learned if host.status.observed_capacity in (None, quantities(found)) else None,

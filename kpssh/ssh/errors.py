@@ -54,6 +54,10 @@ class SudoFailed(SSHError):
 
     presence = Presence.LOGIN_FAILED
 
+    @property
+    def wants_password(self) -> bool:
+        return "is required" in str(self)
+
 
 class ProbeFailed(SSHError):
     """The host answered, but not with facts."""

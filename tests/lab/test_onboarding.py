@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import asyncssh
 import pytest
@@ -256,3 +256,34 @@ def test_the_users_own_ssh_installs_the_pool_key(cluster, lab, kpssh, tmp_path):
         assert lab.sh("host-1", "cat ~kpssh/.ssh/authorized_keys").startswith(before)
     finally:
         lab.sh("host-1", "cat >~kpssh/.ssh/authorized_keys", input=before)
+
+
+@pytest.mark.real
+def test_a_fresh_board_gets_passwordless_sudo_for_one_password(cluster, lab, kpssh, tmp_path):
+    hosts, password = ("host-1", "host-2"), "it's $(a) secret"
+    env = own_ssh(lab, tmp_path)
+
+    def add(answer):
+        keyboard, terminal = os.openpty()
+        words = ("host", "add", *(f"kpssh@{lab.machine(host).address}" for host in hosts))
+        with kpssh.start(*words, stdin=terminal, stderr=terminal, env=env, start_new_session=True) as command:
+            os.close(terminal)
+            shown = b""
+            with suppress(OSError):  # the terminal closes when the command ends
+                while True:
+                    if (shown := shown + os.read(keyboard, 4096)).endswith(b"change nothing: "):
+                        os.write(keyboard, f"{answer}\n".encode())
+        os.close(keyboard)
+        assert shown.count(b"change nothing: ") == 1 and b"secret" not in shown
+        return command.returncode, shown.decode()
+
+    try:
+        for host in hosts:
+            lab.sh(host, "chpasswd; sed -i s/NOPASSWD:// /etc/sudoers.d/kpssh", input=f"kpssh:{password}\n")
+        for answer, words in (("", "NOPASSWD"), ("wrong", "check the password")):
+            status, shown = add(answer)
+            assert status == 1 and words in shown and cluster.hosts() == []
+        assert add(password)[0] == 0 and len(cluster.hosts()) == 2
+    finally:
+        for host in hosts:
+            lab.reset_host(host)

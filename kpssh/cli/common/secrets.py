@@ -27,3 +27,14 @@ def ask(what: str) -> bytes:
     if not (value := value.rstrip(b"\r\n")):
         raise KpsshError(f"the {what} is needed; type it, or give it on standard input")
     return value
+
+
+def offer_sudo() -> str:
+    """Returns the sudo password, or nothing if the user declines or there is no terminal to ask at."""
+    if not sys.stdin.isatty():
+        return ""
+    offer = "sudo wants a password. Type it to give the login passwordless sudo on each such host"
+    try:
+        return getpass.getpass(f"{offer}, or press Enter to change nothing: ")
+    except EOFError:
+        return ""

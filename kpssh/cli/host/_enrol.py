@@ -9,6 +9,7 @@ import typer
 from kpssh.api.errors import KpsshError
 from kpssh.cli.common.options import flag
 from kpssh.cli.common.output import note, outcomes
+from kpssh.cli.common.secrets import offer_sudo
 
 if TYPE_CHECKING:
     from kpssh.api.base import Json
@@ -77,7 +78,7 @@ def enrol(
         from kpssh.fleet.runtime.manager import open_manager
 
         async with open_manager("cli", settings) as manager:
-            enrolment = Enrolment(manager, say, note)
+            enrolment = Enrolment(manager, say, note, offer_sudo)
             await enrolment.check(checked, probe=probe, copy_key=copy_key, dry_run=dry_run)
             return await enrolment.write(dry_run=dry_run)
 

@@ -43,6 +43,21 @@ def test_a_host_that_cannot_join_is_unhealthy_with_the_reason(status, result, re
     assert (probed.state, probed.condition("Ready").reason) == ("Unhealthy", reason)
 
 
+@pytest.mark.parametrize(
+    ("status", "kept"),
+    [
+        ({"hostKeyFingerprint": "SHA256:key"}, True),
+        ({"hostKeyFingerprint": "SHA256:old"}, False),
+        ({}, False),
+        ({"epoch": 0}, True),  # as karpenter-provider-ssh leaves it
+        ({"membership": {"profile": "p"}}, True),
+    ],
+)
+def test_a_host_with_a_new_key_is_installed_again(status, kept):
+    before = host(status={"installedProfile": "p@1", "epoch": 3} | status)
+    assert verdict.from_probe(before, FACTS, [], NOW).installed_profile == ("p@1" if kept else None)
+
+
 def test_a_claimed_host_keeps_its_state_whatever_the_probe_finds():
     subject = host(status={"state": "InUse", "claimRef": {"name": "c"}})
     status = verdict.from_probe(subject, Unreachable("no answer"), [], NOW)
