@@ -50,7 +50,7 @@ def why_not_a_worker(node: Node, pods: Iterable[Pod]) -> str | None:
     if names.NODE_CLASS not in node.labels:
         if mark := next((key for key in _OTHER_MANAGERS if key in keys), None):
             return f"it belongs to {_OTHER_MANAGERS[mark]} (it has {mark})"
-        if node.labels.get("eks.amazonaws.com/compute-type", "hybrid") != "hybrid":
+        if node.labels.get(names.EKS_COMPUTE_TYPE, "hybrid") != "hybrid":
             return "it belongs to EKS"
     if (system := node.labels.get(names.OS, "linux")) != "linux":
         return f"it runs {system}, and kpssh manages only Linux"

@@ -91,6 +91,8 @@ SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 # The profile of adopted workers, and the values of `spec.adoption`.
 EXISTING = "existing"
 KEEP_NODE, DELETE_NODE = "KeepNode", "DeleteNode"
+# The profile of EKS Hybrid Nodes, and a label that nodeadm gives them.
+NODEADM, EKS_COMPUTE_TYPE = "nodeadm-ssm", "eks.amazonaws.com/compute-type"
 
 PROVIDER_SCHEME = "kpssh://"
 BOOTSTRAP_GROUP = "system:bootstrappers:kpssh"

@@ -173,7 +173,7 @@ class Adopter:
             else:
                 region, cluster, _ = kind[0][1].spec.provider_id.split("/")[-3:]
                 variables = {"region": region, "clusterName": cluster}
-                wishes = replace(wishes, name=_HYBRID, profile="nodeadm-ssm", variables=variables)
+                wishes = replace(wishes, name=_HYBRID, profile=names.NODEADM, variables=variables)
             wishes = replace(wishes, has_pool=all(pools))
             made, _ = await initialize(self._manager.kube, wishes, self._request.dry_run, self._say)
             manifests += [each for each in made if each not in manifests]

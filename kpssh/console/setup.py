@@ -100,7 +100,7 @@ async def survey(kube: Kube) -> Survey:
 
 
 def profile_for(wishes: Wishes, found: Survey) -> str:
-    usual = "k3s-agent" if "+k3s" in found.version else "nodeadm-ssm" if "-eks-" in found.version else None
+    usual = "k3s-agent" if "+k3s" in found.version else names.NODEADM if "-eks-" in found.version else None
     return wishes.profile or usual or "tls-bootstrap"
 
 
@@ -111,11 +111,11 @@ def _class_spec(wishes: Wishes, found: Survey) -> Json:
     cluster = {"cluster": {"endpoint": endpoint}} if endpoint else {}
     spec: Json = {"joinProfileRef": {"name": profile}, **cluster}
     variables = dict(found.dns) if profile in ("tls-bootstrap", "sbc") else {}
-    if profile != "nodeadm-ssm":  # there the Node is named after its SSM instance
+    if profile != names.NODEADM:  # there the Node is named after its SSM instance
         spec["nodeNaming"] = "Host"
     if profile == "k3s-agent" and "+k3s" in found.version:
         variables["k3sVersion"] = found.version
-    if profile == "nodeadm-ssm":
+    if profile == names.NODEADM:
         spec["providerIDSource"] = "Adopt"
         spec |= {} if wishes.adopting else {"joinSecretRef": {"name": ACTIVATION_SECRET}}
         variables["k8sVersion"] = ".".join(found.version.lstrip("v").split(".")[:2])
@@ -125,7 +125,7 @@ def _class_spec(wishes: Wishes, found: Survey) -> Json:
 
 
 def missing_variables(node_class: Json) -> list[str]:
-    needed = {"k3s-agent": ("k3sVersion",), "nodeadm-ssm": ("clusterName", "region")}
+    needed = {"k3s-agent": ("k3sVersion",), names.NODEADM: ("clusterName", "region")}
     spec = node_class["spec"]
     return [key for key in needed.get(spec["joinProfileRef"]["name"], ()) if key not in spec.get("vars", {})]
 
@@ -161,7 +161,7 @@ def objects(wishes: Wishes, found: Survey, held: Json | None = None) -> list[tup
     profiles = [shipped.manifest(profile)] if wishes.profile or profile in shipped.names() else []
     node_class = manifest(names.API_VERSION, SSHNodeClass.KIND, wishes.name, spec=spec)
     # Beside another autoscaler, or where a Node costs money, taint the pool so that pods must opt in.
-    careful = (found.shared and profile != names.EXISTING) or profile == "nodeadm-ssm"
+    careful = (found.shared and profile != names.EXISTING) or profile == names.NODEADM
     template = {
         "nodeClassRef": {"group": names.GROUP, "kind": SSHNodeClass.KIND, "name": wishes.name},
         "requirements": [{"key": names.OS, "operator": "In", "values": ["linux"]}],

@@ -54,8 +54,9 @@ def release(cluster, pod):
 
 
 def test_a_cold_join_uses_one_activation_and_warm_joins_and_upgrades_use_none(cluster, lab, eks):
+    lab.sh("host-1", """sed -i --follow-symlinks 's/^ID=.*/ID="rhel"/' /etc/os-release""")
     cluster.add_real("host-1")
-    cluster.add_pod("cold")
+    cluster.add_pod("cold", nodeSelector={names.EKS_COMPUTE_TYPE: "hybrid"})
     assert cluster.wait_running("cold") == "host-1"
     # A pod can run before the script has ended, and before the claim has its providerID.
     eventually(lambda: cluster.wait_state("host-1", "InUse").status.membership.joined_at)

@@ -211,3 +211,9 @@ def test_the_serving_certificate_can_come_from_the_cluster_and_the_address_can_b
     byhand.join(bare, HOST, {"VAR_serverTLSBootstrap": "true", "NODE_ADDRESS": "pi.example"})
     wait_for(lambda: "kubernetes.io/kubelet-serving" in bare.kubectl("get", "csr"), "the request")
     bare.kubectl("delete", "--raw", "/apis/certificates.k8s.io/v1/certificatesigningrequests")
+
+
+def test_a_host_behind_nat_registers_an_address_of_its_own(bare):
+    own = bare.machine(HOST).address
+    byhand.join(bare, HOST, dict.fromkeys(("HOST_ADDRESS", "NODE_ADDRESS"), "203.0.113.7"))
+    assert {"type": "InternalIP", "address": own} in node(bare)["status"]["addresses"]

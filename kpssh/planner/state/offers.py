@@ -75,6 +75,8 @@ def _host_labels(host: SSHHost, node_class: SSHNodeClass) -> dict[str, str]:
         names.MANAGED: "true",
     }
     labels.pop(names.HOSTNAME, None)
+    if node_class.spec.join_profile_ref.name == names.NODEADM:
+        labels[names.EKS_COMPUTE_TYPE] = "hybrid"
     if node_class.spec.node_naming == "Host":
         labels[names.HOSTNAME] = host.name
     return labels

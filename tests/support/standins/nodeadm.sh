@@ -33,6 +33,7 @@ put_units() {
 }
 
 install() {
+  [[ ${source:-distro} != distro ]] || ! grep -q '^ID="rhel"' /etc/os-release || fail 'RHEL has no containerd'
   [[ $version && $provider == ssm && $region ]] || fail 'install needs a version, a provider and a region'
   mkdir -p /opt/nodeadm
   curl -fsS -o /usr/bin/kubelet "$kubelet_url"
@@ -78,6 +79,7 @@ shift
 while (($#)); do
   case $command$1 in
     install--credential-provider) provider=$2 ;;
+    install--containerd-source) source=$2 ;;
     install--region) region=$2 ;;
     init--config-source | upgrade--config-source) config=$2 ;;
     init--skip | upgrade--skip | uninstall--skip) skip=$2 ;;

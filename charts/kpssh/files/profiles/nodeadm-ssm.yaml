@@ -42,9 +42,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -178,7 +184,12 @@ spec:
       install_components() {
         [[ ! -e $tracker ]] || return 0
         rm -rf "$state"
-        "$nodeadm" install "$version" --credential-provider ssm --region "$region" >&2
+        local source=distro
+        if grep -qsE '^ID="?rhel"?$' /etc/os-release; then # which packages no containerd
+          source=docker
+          ! command -v containerd >/dev/null || source=none
+        fi
+        "$nodeadm" install "$version" --credential-provider ssm --region "$region" --containerd-source "$source" >&2
         echo "$version" | put "$state/version" 644
       }
 
@@ -218,9 +229,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -414,9 +431,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -604,9 +627,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...

@@ -40,9 +40,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -136,9 +142,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -229,9 +241,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -453,9 +471,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -550,9 +574,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -643,9 +673,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -901,9 +937,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -1127,9 +1169,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...
@@ -1231,9 +1279,15 @@ spec:
         done
       }
 
-      # Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
       node_ip() {
-        [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
       }
 
       # refuse_units UNIT...

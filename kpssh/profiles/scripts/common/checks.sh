@@ -24,9 +24,15 @@ expect_node_values() {
   done
 }
 
-# Prints nothing for a host that is known by its DNS name: the kubelet then picks an address itself.
+# Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+# an address itself.
 node_ip() {
-  [[ ! ${KPSSH_NODE_ADDRESS:-} =~ ^[0-9.]+$|: ]] || echo "$KPSSH_NODE_ADDRESS"
+  local address=${KPSSH_NODE_ADDRESS:-} found
+  [[ $address =~ ^[0-9.]+$|: ]] || return 0
+  if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+    [[ -n $found ]] || return 0
+  fi
+  echo "$address"
 }
 
 # refuse_units UNIT...

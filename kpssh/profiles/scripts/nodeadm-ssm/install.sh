@@ -26,7 +26,12 @@ install_nodeadm() {
 install_components() {
   [[ ! -e $tracker ]] || return 0
   rm -rf "$state"
-  "$nodeadm" install "$version" --credential-provider ssm --region "$region" >&2
+  local source=distro
+  if grep -qsE '^ID="?rhel"?$' /etc/os-release; then # which packages no containerd
+    source=docker
+    ! command -v containerd >/dev/null || source=none
+  fi
+  "$nodeadm" install "$version" --credential-provider ssm --region "$region" --containerd-source "$source" >&2
   echo "$version" | put "$state/version" 644
 }
 
