@@ -89,7 +89,7 @@ class HostSpec(Model):
         str | None,
         Field(max_length=45, json_schema_extra=rules(("isIP(self)", "nodeAddress must be an IP address"))),
     ] = None
-    """The IP address that the Node advertises. Defaults to `address`, if the host itself has that."""
+    """The IP address that the Node advertises. Defaults to `address`, if that is one of the host's own."""
     capacity: Annotated[
         Quantities | None,
         Field(

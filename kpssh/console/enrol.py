@@ -64,7 +64,7 @@ def _batches(candidates: list[_Candidate]) -> list[list[_Candidate]]:
 
 class Enrolment:
     def __init__(
-        self, manager: Manager, say: Say, progress: Say, sudo_password: Callable[[], str] = lambda: ""
+        self, manager: Manager, say: Say, progress: Say, sudo_password: Callable[[str], str] = lambda _: ""
     ) -> None:
         """`sudo_password` asks the user. An empty answer leaves sudo as it is."""
         self._manager, self._caches = manager, manager.caches
@@ -169,7 +169,8 @@ class Enrolment:
             locked = [
                 each for each in new if isinstance(each.error, SudoFailed) and each.error.wants_password
             ]
-            if locked and not dry_run and (password := self._sudo_password()):
+            logins = ", ".join(f"{each.host.spec.user}@{each.host.spec.address}" for each in locked)
+            if locked and not dry_run and (password := self._sudo_password(logins)):
                 await asyncio.gather(*(one(access, each, password) for each in locked))
         refuse([f"{each.draft.where}: {each.error}{_next_step(each.error)}" for each in new if each.error])
 

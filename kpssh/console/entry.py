@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
@@ -32,6 +32,8 @@ class Entry:
     amends: bool = False
     """The entry may change a registered host: it can use that host's name as its address, and omit power
     fields."""
+    implied: Mapping[str, str] = field(default_factory=dict)
+    """Values that come from another tool's settings. They apply only to a new host."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Draft:
     fingerprint: str | None
     named: bool
     amends: bool
+    as_written: "Draft | None" = None
+    """The draft without its implied values, if it has any."""
 
 
 def _is_ip(text: str) -> bool:
@@ -192,7 +196,7 @@ def with_defaults(entry: Entry, defaults: Mapping[str, str]) -> Entry:
     usable = {key: value for key, value in defaults.items() if wired or key not in _OF_AN_OUTLET}
     if "@" in entry.values.get("address", ""):
         usable.pop("user", None)
-    return Entry(entry.where, {**usable, **entry.values})
+    return replace(entry, values={**usable, **entry.values})
 
 
 def _values(entry: Entry) -> dict[str, str]:
@@ -279,6 +283,10 @@ def shortfall(manifest: Json) -> str | None:
 
 
 def draft(entry: Entry, namespace: str) -> Draft:
+    if entry.implied:
+        written = replace(entry, implied={})
+        whole_draft = draft(replace(written, values={**entry.implied, **entry.values}), namespace)
+        return replace(whole_draft, as_written=draft(written, namespace))
     try:
         manifest = _manifest(_values(entry), namespace)
         fingerprint = manifest.pop("fingerprint", None)

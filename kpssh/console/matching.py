@@ -47,6 +47,8 @@ def matched(drafts: Sequence[Draft], registered: Collection[SSHHost]) -> list[Dr
     faults = []
     found: dict[str, Draft] = {}
     for each in drafts:
+        if (written := each.as_written) and (written.host.name in by_name or meant(written)):
+            each = written
         hosts = [] if each.named else meant(each)
         if len(hosts) > 1:
             faults.append(

@@ -109,8 +109,8 @@ spec:
               nodeAddress:
                 maxLength: 45
                 type: string
-                description: The IP address that the Node advertises. Defaults to `address`, if the host itself
-                  has that.
+                description: The IP address that the Node advertises. Defaults to `address`, if that is one of the
+                  host's own.
                 x-kubernetes-validations:
                 - message: nodeAddress must be an IP address
                   rule: isIP(self)

@@ -23,9 +23,11 @@ MOST_ALIASED = 1_000_000
 """Values that YAML aliases may add to one file."""
 SUFFIXES = (".yaml", ".yml", ".json")
 
+TEMPLATE_ADVICE = "render the template first"
 _SLIPS = {
     "```": "remove the Markdown fence",
-    "{{": "render the template first",
+    "{{": TEMPLATE_ADVICE,
+    "{%": TEMPLATE_ADVICE,
     "\t": "indent with spaces, not tabs",
     "\xa0": "replace the no-break spaces with plain ones",
 }

@@ -29,11 +29,11 @@ def ask(what: str) -> bytes:
     return value
 
 
-def offer_sudo() -> str:
+def offer_sudo(logins: str) -> str:
     """Returns the sudo password, or nothing if the user declines or there is no terminal to ask at."""
     if not sys.stdin.isatty():
         return ""
-    offer = "sudo wants a password. Type it to give the login passwordless sudo on each such host"
+    offer = f"sudo wants a password for {logins}.\nType it to give them passwordless sudo"
     try:
         return getpass.getpass(f"{offer}, or press Enter to change nothing: ")
     except EOFError:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kpssh.api.manifests.reading import BadFile, read_bytes
@@ -53,7 +54,7 @@ def parse_inventory(
             raise ValueError("it lists no host")
     except ValueError as error:
         raise BadFile(f"{source}: {other_tool(text) or error}") from None
-    return [Entry(f"{source}: {each.where}", each.values) for each in entries]
+    return [replace(each, where=f"{source}: {each.where}") for each in entries]
 
 
 def read_inventory(path: str, groups: Sequence[str], note: Note) -> list[Entry]:

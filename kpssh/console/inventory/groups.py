@@ -34,7 +34,9 @@ _MEANINGS = {
     **dict.fromkeys(("ansible_ssh_private_key_file", "ansible_private_key_file"), "key_file"),
     **{name: name for name in KUBESPRAY_FIELDS},
 }
-_JUMP = re.compile(r"""(?:-J\s*|ProxyJump[= ]\s*)["']?([\w.@:\[\]-]+)(?=["'\s]|$)""")
+_JUMPS = re.compile(r"""(?<![^\s"'])-J|Proxy(?!Jump[= ]none)""")
+# One jump host with its user. Without one, ssh would take the user from settings that kpssh does not have.
+_PLAIN_JUMP = re.compile(r"""(?:-J|ProxyJump[= ])\s*["']?([\w.-]+@[\w.:\[\]-]+)(?=["'\s]|$)""")
 
 
 def meaning(variable: str) -> str | None:
@@ -139,18 +141,18 @@ class Inventory:
         found: list[tuple[str, int, Variables]] = []
         left_out: dict[str, list[str]] = defaultdict(list)
         kubespray, common = is_kubespray(depths), {}
+        bastions: set[str] = set()
         for key, host in self.hosts.items():
-            alias, lineage = (
-                key.partition(" ")[0],
-                self._lineage(host.groups - {"all", "ungrouped"} or {"ungrouped"}),
-            )
-            why = why_no_worker(alias, lineage.difference(chosen), depths)
+            alias = key.partition(" ")[0]
+            lineage = self._lineage(host.groups - {"all", "ungrouped"} or {"ungrouped"})
+            why = why_no_worker(alias, lineage, depths)
+            bastions |= {alias} if why == BASTION else set()
             if why == BASTION and kubespray and not common:
                 common = {"jump": _login(alias, self._values(alias, host, lineage, depths, filed))}
-                note(f"the hosts are reached through {alias[:63]}, as Kubespray reaches them")
+                note(f"new hosts are reached through {alias[:63]}, as Kubespray reaches them")
             if chosen and lineage.isdisjoint(chosen):
                 continue
-            if why:
+            if why and not why_no_worker("", lineage.intersection(chosen), depths):
                 left_out[why].append(alias[:63])
             else:
                 found.append((alias, host.line, self._values(alias, host, lineage, depths, filed)))
@@ -163,7 +165,7 @@ class Inventory:
             own = {new: values[old] for old, new in KUBESPRAY_FIELDS.items() if kubespray and old in values}
             # Kubespray's defaults for these are templates.
             own = {name: value for name, value in own.items() if "{{" not in value}
-            entries.append(_entry(alias, line, common | own | values, note))
+            entries.append(_entry(alias, line, values, own if alias in bastions else common | own, note))
         return list(filter(None, entries))
 
     def _values(
@@ -187,19 +189,21 @@ def _login(alias: str, values: Variables) -> str:
     return f"{values.get('user', 'root')}@{place}:{values.get('port', 22)}"
 
 
-def _entry(alias: str, line: int, values: Variables, note: Note) -> Entry | None:
+def _entry(alias: str, line: int, values: Variables, implied: Variables, note: Note) -> Entry | None:
     where = f"line {line} ({alias[:63]})"
     if values.pop("connection", "ssh").lower() not in ("ssh", "smart", "paramiko", "paramiko_ssh"):
         note(f"{where} is left out: Ansible does not reach it by SSH")
         return None
     arguments = f"{values.get('arguments', '')} {values.get('more_arguments', '')}"
-    if "jump" not in values and (jump := _JUMP.search(arguments)) and jump[1] != "none":
-        values["jump"] = jump[1] if "@" in jump[1] else f"{values.get('user', 'root')}@{jump[1]}"
-    elif "jump" not in values and re.search("Proxy(?!Jump.none)|-J", arguments):
-        note(f"{where} is behind a bastion that kpssh cannot make out; give it kpssh_jump")
+    if "jump" not in values and (signs := _JUMPS.findall(arguments)):
+        if len(signs) == 1 and (jump := _PLAIN_JUMP.search(arguments)):
+            implied = implied | {"jump": jump[1]}
+            note(f"{where}, if it is new, is reached through {jump[1][:80]}")
+        else:
+            note(f"{where} is behind a bastion; give it kpssh_jump, as USER@ADDRESS")
     values = {key: value for key, value in values.items() if value and key in FIELDS}
     for key, value in values.items():
         if "{{" in value or "{%" in value or value.startswith("$ANSIBLE_VAULT"):
             raise ValueError(f"{where}: its {key} is a template or is encrypted; write the value itself")
-    named = {"name": alias} if values.get("address", alias) != alias else {}
-    return Entry(where, {"address": alias, **named, **values})
+    named = {"name": alias} if values.get("address", alias) != alias and "name" not in implied else {}
+    return Entry(where, {"address": alias, **named, **values}, implied=implied)

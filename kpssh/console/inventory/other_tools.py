@@ -16,7 +16,7 @@ _FORMATS = (
         "Talos has no SSH, so kpssh cannot manage it",
     ),
     (
-        r"(?mi)^[ \t]*Host[ \t]+\S+.*\n[ \t]*(HostName|User|Port|IdentityFile|ProxyJump)[ \t=]",
+        r"(?mi)^[ \t]*Host[ \t]+\S.*\n[ \t]*(HostName|User|Port|IdentityFile|ProxyJump)[ \t=]",
         "an ssh_config",
         _LIST,
     ),
@@ -32,7 +32,9 @@ _FORMATS = (
 
 def other_tool(text: str) -> str | None:
     """What a file that is no inventory is, and what to do instead."""
-    start = text[:65536]
+    start = re.sub(r"(?m)^[ \t]*[#;].*", "", text[:65536])
+    if re.search(r"ansible_(host|user|port)|kpssh_|(?m:^ *(children|vars):)", start):
+        return None
     return next(
         (f"it is {name}; {advice}" for sign, name, advice in _FORMATS if re.search(sign, start)), None
     )

@@ -7,7 +7,7 @@ BASTION = "a bastion"
 KUBESPRAY_FIELDS = {"ip": "node_address", "kube_override_hostname": "name"}
 _CONTROL_PLANE = {
     *("kube_control_plane", "kube_controlplane", "kube_master", "etcd"),
-    *("control_plane", "controlplane", "rke2_servers", "k3s_server"),
+    *("masters", "control_plane", "controlplane", "rke2_servers", "k3s_server"),
 }
 # These mean the control plane only in the inventories of k3s-ansible.
 _OF_K3S = {"server", "master"}

@@ -57,9 +57,11 @@ async def release(manager: Manager, access: Access, host: SSHHost) -> float | No
         return await _bring_back(manager, access, host, is_down)
     if node:
         await unmark(manager, node)
-    elif host.adopted and host.status.last_membership and not abandoned:
-        # Its Node was deleted while it was out. Its kubelet registers a new one.
-        await _run(manager, access, host, "join")
+    # If its Node was deleted while it was out, its kubelet registers a new one.
+    is_unregistered = not node and host.adopted and host.status.last_membership
+    if is_unregistered and not abandoned and (failure := await _run(manager, access, host, "join")):
+        message = f"it has no Node, and its kubelet could not be started: {failure}"
+        manager.events.warning(host, "CleanUpFailed", message)
     if host.adopted and not abandoned and (failure := await _run(manager, access, host, "uninstall")):
         manager.events.warning(host, "CleanUpFailed", f"/var/lib/kpssh may be left on it: {failure}")
     await release_finalizer(kube, host)

@@ -5,6 +5,8 @@ import pytest
 from kpssh.api.errors import KpsshError
 from kpssh.console.entry import drafts
 from kpssh.console.inventory import parse_inventory
+from kpssh.console.matching import matched
+from tests.support import builders as b
 
 KUBESPRAY = """[all]
 cp ansible_host=192.0.2.1
@@ -38,6 +40,19 @@ def test_kubespray_gives_workers_their_bastion_name_and_node_address(groups):
     assert "control plane: cp" in notes and "through bastion" in notes and "init --key" in notes
 
 
+def test_a_registered_host_keeps_its_jump_name_and_node_address():
+    found = drafts(parse_inventory(KUBESPRAY.encode(), "hosts", (), print), "pool")
+    registered = [b.host("w1", address="192.0.2.2"), b.host("w2", address="192.0.2.3")]
+    assert {each.host.name: each.manifest["spec"] for each in matched(found, registered)} == {
+        host.name: {"address": host.spec.address} for host in registered
+    }
+
+
+def test_a_mistake_in_an_inventory_is_not_taken_for_another_tools_file():
+    with pytest.raises(KpsshError, match="no variable kpssh_outlett"):
+        read("nodes:\n  hosts:\n    a:\n      role: db\n      kpssh_outlett: 1")
+
+
 @pytest.mark.parametrize(
     ("text", "groups", "expected"),
     [
@@ -46,6 +61,9 @@ def test_kubespray_gives_workers_their_bastion_name_and_node_address(groups):
         ("boards: {hosts: {a: {ip: {eth0: {v4: dhcp}}}}}", (), ["a"]),
         ("[bastion]\na\n[boards]\nb", (), ["b"]),
         ("[etcd]\na\n[boards]\nb", ("etcd",), ["a"]),
+        ("[etcd]\na\n[kube_control_plane]\na\n[kube_node]\nb", ("kube_control_plane",), ["a"]),
+        ("[bastion]\nbastion\n[kube_node]\nb", ("bastion",), ["bastion"]),
+        ("# from kubekey.kubesphere.io/v1\n[masters]\na\n[workers]\nb", (), ["b"]),
     ],
 )
 def test_a_host_that_is_no_worker_is_left_out_unless_its_group_is_asked_for(text, groups, expected):
@@ -56,9 +74,12 @@ def test_a_host_that_is_no_worker_is_left_out_unless_its_group_is_asked_for(text
     ("arguments", "jump", "noted"),
     [
         ("-J gate@192.0.2.9:2222", ("gate", "192.0.2.9"), False),
-        ("-o ProxyJump=192.0.2.9 -o Compression=yes", ("pi", "192.0.2.9"), False),
+        ("-o ProxyJump=gate@192.0.2.9 -o Compression=yes", ("gate", "192.0.2.9"), False),
+        ("-o ProxyJump=192.0.2.9", None, True),
+        ("-i /home/Mary-Jane@home", None, False),
+        ('-o ProxyCommand="ssh -J me@outer -W %h:%p inner"', None, True),
         ("-o ProxyJump=none", None, False),
-        ("-J 192.0.2.9,192.0.2.8", None, True),
+        ("-J me@192.0.2.9,me@192.0.2.8", None, True),
         ('-o ProxyCommand="nc %h %p"', None, True),
     ],
 )

@@ -117,6 +117,7 @@ def test_a_whole_repository_plans_like_its_manifests_alone(tmp_path):
         "chart/Chart.yaml": "apiVersion: v2\nname: chart",
         "chart/templates/other.yaml": yaml.safe_dump(workload(name="other")),
         "prod/kustomization.yaml": "patches: [{path: ./more.yaml}]",
+        "test/kustomization.yaml": "namespace: {{ name }}",
         "prod/more.yaml": yaml.safe_dump(patch),
     }
     for name, text in (others | {"all.yaml": CLEAN}).items():
@@ -129,7 +130,8 @@ def test_a_whole_repository_plans_like_its_manifests_alone(tmp_path):
 
     with pytest.raises(BadFile, match="no `kind`"):
         run("", "-f", str(tmp_path / "app/package.json"))
-    (tmp_path / "all.yaml").write_text(CLEAN.replace("kind: Deployment", "knid: Deployment"))
+    annotated = CLEAN.replace("  name: web\n", "  name: web\n  annotations:\n    a: |\n      {{ .Data }}\n")
+    (tmp_path / "all.yaml").write_text(annotated.replace("kind: Deployment", "knid: Deployment"))
     with pytest.raises(BadFile, match="yaml: document 4"):
         run("", "-f", str(tmp_path))
 

@@ -30,11 +30,15 @@ def run(root, files, line):
         ({OWN: "nameserver\t::1\n", RESOLVED: UPSTREAM}, RESOLVED),
         ({OWN: LOCAL, RESOLVED: LOCAL, "/run/dnsmasq/resolv.conf": UPSTREAM}, "/run/dnsmasq/resolv.conf"),
         ({OWN: LOCAL, "/etc/kubernetes/resolv.conf": UPSTREAM}, "/etc/kubernetes/resolv.conf"),
-        ({OWN: LOCAL + UPSTREAM, RESOLVED: "# none\n"}, "this host's nameserver is on loopback"),
+        ({OWN: LOCAL + "search lan\n", RESOLVED: "# none\n"}, "this host's nameserver is on loopback"),
     ],
 )
 def test_pods_get_no_nameserver_on_loopback(tmp_path, files, expected):
     assert run(tmp_path, files, 'find_resolv "$1"; echo "$resolv"').startswith(expected)
+
+
+def test_a_hosts_other_nameservers_are_kept(tmp_path):
+    assert run(tmp_path, {OWN: LOCAL + UPSTREAM}, 'find_resolv "$1"; cat "$1$resolv"') == UPSTREAM.strip()
 
 
 @pytest.mark.parametrize(

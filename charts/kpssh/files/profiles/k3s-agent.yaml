@@ -525,9 +525,9 @@ spec:
       clear_runtime() {
         local target
         while read -r target; do
-          [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || umount -cl "$(printf %b "$target")"
+          [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || attempt umount -cl "$(printf %b "$target")"
         done < <(findmnt -rno TARGET | sort -r)
-        rm -rf --one-file-system /run/k3s /run/netns/cni-*
+        attempt rm -rf --one-file-system /run/k3s /run/netns/cni-*
       }
 
       if [[ -e $config ]] || grep -qsF '(kpssh)' "$unit"; then
@@ -537,7 +537,7 @@ spec:
         if ! systemctl -q is-active "${other_kubelets[@]}"; then
           end_pods
           clear_runtime
-          forget_node
+          attempt forget_node
         fi
         check_left
         rm "$config" # last, so that a leave that was cut short does it all again
@@ -740,9 +740,9 @@ spec:
       clear_runtime() {
         local target
         while read -r target; do
-          [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || umount -cl "$(printf %b "$target")"
+          [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || attempt umount -cl "$(printf %b "$target")"
         done < <(findmnt -rno TARGET | sort -r)
-        rm -rf --one-file-system /run/k3s /run/netns/cni-*
+        attempt rm -rf --one-file-system /run/k3s /run/netns/cni-*
       }
 
       if [[ -e $config ]] || grep -qsF '(kpssh)' "$unit"; then
@@ -752,7 +752,7 @@ spec:
         if ! systemctl -q is-active "${other_kubelets[@]}"; then
           end_pods
           clear_runtime
-          forget_node
+          attempt forget_node
         fi
         check_left
         rm "$config" # last, so that a leave that was cut short does it all again

@@ -166,7 +166,7 @@ spec:
 
       # find_resolv ROOT. Sets `resolv` to a file for pods, which cannot reach a nameserver on the host's loopback.
       find_resolv() {
-        local loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
+        local others loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
         resolv=/etc/resolv.conf
         grep -qsE "$loopback" "$1$resolv" || return 0
         # Where the user, systemd-resolved, NetworkManager and Debian's dnsmasq keep the upstream servers.
@@ -174,6 +174,11 @@ spec:
           /run/NetworkManager/no-stub-resolv.conf /run/dnsmasq/resolv.conf; do
           ! grep -qs '^nameserver' "$1$resolv" || grep -qE "$loopback" "$1$resolv" || return 0
         done
+        resolv=/etc/kpssh/resolv.conf
+        if others=$(grep -vE "$loopback" "$1/etc/resolv.conf") && grep -q '^nameserver' <<<"$others"; then
+          put "$1$resolv" 644 <<<"$others"
+          return
+        fi
         die "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
       }
 
@@ -498,7 +503,7 @@ spec:
 
       # find_resolv ROOT. Sets `resolv` to a file for pods, which cannot reach a nameserver on the host's loopback.
       find_resolv() {
-        local loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
+        local others loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
         resolv=/etc/resolv.conf
         grep -qsE "$loopback" "$1$resolv" || return 0
         # Where the user, systemd-resolved, NetworkManager and Debian's dnsmasq keep the upstream servers.
@@ -506,6 +511,11 @@ spec:
           /run/NetworkManager/no-stub-resolv.conf /run/dnsmasq/resolv.conf; do
           ! grep -qs '^nameserver' "$1$resolv" || grep -qE "$loopback" "$1$resolv" || return 0
         done
+        resolv=/etc/kpssh/resolv.conf
+        if others=$(grep -vE "$loopback" "$1/etc/resolv.conf") && grep -q '^nameserver' <<<"$others"; then
+          put "$1$resolv" 644 <<<"$others"
+          return
+        fi
         die "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
       }
 
@@ -910,7 +920,7 @@ spec:
         end_pods
         for each in $networks; do ip netns delete "$each" || true; done # containerd may have been quicker
         for each in /run/"$runtime"/io.containerd.grpc.v1.cri/sandboxes/*/shm; do
-          ! mountpoint -q "$each" || umount -l "$each"
+          ! mountpoint -q "$each" || attempt umount -l "$each"
         done
       }
 
@@ -1151,7 +1161,7 @@ spec:
         end_pods
         for each in $networks; do ip netns delete "$each" || true; done # containerd may have been quicker
         for each in /run/"$runtime"/io.containerd.grpc.v1.cri/sandboxes/*/shm; do
-          ! mountpoint -q "$each" || umount -l "$each"
+          ! mountpoint -q "$each" || attempt umount -l "$each"
         done
       }
 
@@ -1183,5 +1193,5 @@ spec:
       if [[ -e $system_config.before-kpssh ]] && ! foreign_kubelet_runs; then
         mv "$system_config.before-kpssh" "$system_config"
       fi
-      rm -f "$kubelet_bin" "$kubelet_bin.new"
+      rm -f "$kubelet_bin" "$kubelet_bin.new" /etc/kpssh/resolv.conf
       systemctl daemon-reload

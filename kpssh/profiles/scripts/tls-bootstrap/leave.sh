@@ -22,7 +22,7 @@ end_sandboxes() {
   end_pods
   for each in $networks; do ip netns delete "$each" || true; done # containerd may have been quicker
   for each in /run/"$runtime"/io.containerd.grpc.v1.cri/sandboxes/*/shm; do
-    ! mountpoint -q "$each" || umount -l "$each"
+    ! mountpoint -q "$each" || attempt umount -l "$each"
   done
 }
 

@@ -4,7 +4,7 @@ source ../common/checks.sh
 
 # find_resolv ROOT. Sets `resolv` to a file for pods, which cannot reach a nameserver on the host's loopback.
 find_resolv() {
-  local loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
+  local others loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
   resolv=/etc/resolv.conf
   grep -qsE "$loopback" "$1$resolv" || return 0
   # Where the user, systemd-resolved, NetworkManager and Debian's dnsmasq keep the upstream servers.
@@ -12,6 +12,11 @@ find_resolv() {
     /run/NetworkManager/no-stub-resolv.conf /run/dnsmasq/resolv.conf; do
     ! grep -qs '^nameserver' "$1$resolv" || grep -qE "$loopback" "$1$resolv" || return 0
   done
+  resolv=/etc/kpssh/resolv.conf
+  if others=$(grep -vE "$loopback" "$1/etc/resolv.conf") && grep -q '^nameserver' <<<"$others"; then
+    put "$1$resolv" 644 <<<"$others"
+    return
+  fi
   die "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
 }
 
