@@ -48,7 +48,11 @@ async def leave(manager: Manager, access: Access, host: SSHHost) -> Failure | No
         if membership.leave_ended and membership.leave_error:
             raise SSHError(membership.leave_error)
         runs = await look_before_leaving(manager, access, host)
-        if runs and host.adopted and await _has_pods(manager, host):
+        if (
+            runs
+            and host.adopted
+            and (await _has_pods(manager, host) or not await _may_stop_worker(manager, host))
+        ):
             await _call_off(manager, runner)
             return None
         if runs or not membership.leave_ended:

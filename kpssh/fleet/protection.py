@@ -20,13 +20,14 @@ from kpssh.kube.writes import add_finalizer, remove_finalizer
 
 def needs(host: SSHHost | None) -> set[tuple[str, str]]:
     """The kind and name of each object that the host needs in order to leave, or to be released."""
-    if not (
-        host
-        and (host.status.claim_ref or host.status.membership or names.RELEASE in host.metadata.finalizers)
-    ):
+    is_member = host and (host.status.claim_ref or host.status.membership)
+    if not (host and (is_member or names.RELEASE in host.metadata.finalizers)):
         return set()
     found = {("Secret", name) for name in host.secret_names}
-    found.add(("SSHJoinProfile", names.EXISTING if host.adopted else attribution.membership_of(host).profile))
+    if host.adopted or is_member:
+        found.add(
+            ("SSHJoinProfile", names.EXISTING if host.adopted else attribution.membership_of(host).profile)
+        )
     return found | ({(PowerDevice.KIND, host.spec.power.device_ref.name)} if host.spec.power else set())
 
 

@@ -38,7 +38,8 @@ def class_fault(
     if profile is None:
         message = f"SSHJoinProfile {name} does not exist; `kpssh profile show` prints the shipped ones"
         return "ProfileNotFound", message
-    if profile.deleting:
+    # Adopted workers hold their profile until they are released, so they must be able to wake with it.
+    if profile.deleting and not node_class.adopts:
         return "ProfileNotFound", f"SSHJoinProfile {name} is being deleted; apply it again once it has gone"
     if found := faults(profile):
         return "ProfileInvalid", f"SSHJoinProfile {name}: {'; '.join(found)}"

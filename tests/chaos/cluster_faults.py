@@ -124,7 +124,15 @@ def cordon_node(world, rng):
         return None
     meta = {"annotations": {CORDON: "true"}, "resourceVersion": node.metadata.resource_version}
     world.cluster.patch(Node, node.name, {"metadata": meta, "spec": {"unschedulable": True}})
-    return lambda: world.uncordon(node.name)
+
+    def undo():
+        ended = world.upset(node.name, "uncordon")
+        try:
+            world.uncordon(node.name)
+        finally:
+            ended()
+
+    return undo
 
 
 def uncordon_worker(world, rng):

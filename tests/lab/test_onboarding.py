@@ -188,7 +188,7 @@ def test_init_changes_only_what_it_is_told_to_and_prints_no_key(cluster, lab, kp
     authority = write_key(tmp_path / "ca")
     for serial in (1, 2):
         issued = authority.generate_user_certificate(
-            asyncssh.read_private_key(tmp_path / "key"), "pool", serial
+            asyncssh.read_private_key(tmp_path / "key"), "pool", serial=serial
         )
         issued.write_certificate(tmp_path / "key-cert.pub")
         kpssh("init", "--key", tmp_path / "key")

@@ -95,7 +95,11 @@ def test_leave_ends_everything_and_the_next_join_is_a_new_identity(bare):
 
 
 def test_leave_stops_and_unmounts_all_on_a_read_only_card_with_the_kubelets_files_elsewhere(bare):
-    bare.sh(HOST, "mkdir '/srv/data disk'; ln -sT '/srv/data disk' /var/lib/kubelet")
+    bare.sh(
+        HOST,
+        """set -e; disk='/srv/data disk'; mkdir "$disk"; cd /var/lib
+        mount --bind kubelet "$disk"; umount kubelet; rmdir kubelet; ln -s "$disk" kubelet""",
+    )
     byhand.join(bare, HOST, {"VAR_clusterDomain": "example.internal"})
     run_pod(bare, "left-behind")
     assert "svc.example.internal" in bare.sh(HOST, "cat /var/lib/containerd/*cri/sandboxes/*/resolv.conf")

@@ -140,7 +140,8 @@ class Inventory:
             raise ValueError(f"it has no group {missing[0]}; it has {', '.join(sorted(depths)[:30])}")
         found: list[tuple[str, int, Variables]] = []
         left_out: dict[str, list[str]] = defaultdict(list)
-        kubespray, common = is_kubespray(depths), {}
+        kubespray = is_kubespray(depths)
+        common: Variables = {}
         bastions: set[str] = set()
         for key, host in self.hosts.items():
             alias = key.partition(" ")[0]

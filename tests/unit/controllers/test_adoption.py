@@ -9,10 +9,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from kpssh.api import names
-from kpssh.api.core import Node
+from kpssh.api.core import Node, Secret
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodePool
 from kpssh.api.pod import Pod
+from kpssh.api.power import PowerDevice
+from kpssh.api.profile import SSHJoinProfile
 from kpssh.api.values.duration import rfc3339
 from kpssh.console.doctor import resources
 from kpssh.fleet import observation
@@ -100,6 +102,16 @@ def test_its_own_taint_does_not_make_a_pod_wait_for_a_worker_that_has_just_woken
     cluster.wait_running("first", 120)
     cluster.add_pod()
     assert cluster.wait_running(timeout=60) == "a"
+
+
+@pytest.mark.parametrize("model", [SSHJoinProfile, Secret, PowerDevice])
+def test_a_sleeper_still_wakes_after_someone_has_deleted_what_it_depends_on(cluster, powered, model):
+    powered(add_worker(cluster, "w"))
+    for each in cluster.list(model):
+        cluster.delete(model, each.name)
+    cluster.sleep(30)
+    cluster.add_pod()
+    eventually(lambda: cluster.get(Pod, "pod").ready, 120)
 
 
 def test_a_sleeper_needs_only_its_power_button_and_uncordon_with_kpssh_gone(cluster, powered):
@@ -387,7 +399,9 @@ def test_an_eks_hybrid_node_is_taken_over_live_and_its_node_goes_when_it_leaves(
     cluster.delete(Pod, "pod")
     eventually(lambda: cluster.nodes() == [])
     assert cluster.phases() == ["leave"] and not cluster.sim.state("mi-1")["kubelet_enabled"]
-    cluster.apply(manifests.pod("second"))
+    cluster.delete(SSHJoinProfile, manifests.PROFILE)
+    eventually(lambda: not cluster.get(SSHJoinProfile, manifests.PROFILE))
+    cluster.apply(manifests.profile(), manifests.pod("second"))
     assert cluster.wait_running("second") == "mi-1"
     wait_in_service(cluster, "mi-1")
 
