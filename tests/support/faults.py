@@ -112,12 +112,12 @@ def die_at_new_steps(process, steps):
 
 def crash(record, *more):
     """Forks each generation from this process, which spares it the imports."""
-    api = Api(Path(os.environ["KUBECONFIG"]))
+    api, parent = Api(Path(os.environ["KUBECONFIG"])), os.getpid()
     while True:
         children, steps = [], Steps(record)
         for name in ("probe", "provider", "reaper", *more):
             if not (pid := os.fork()):
-                end_with_parent()
+                end_with_parent(parent)
                 die_at_new_steps(name, steps)
                 serve(name, Settings(), PROCESSES[name])
                 os._exit(0)

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from kpssh.api.values.backoff import delay
 from kpssh.api.values.clock import monotonic
@@ -64,7 +65,7 @@ async def _keep(name: str, environment: dict[str, str]) -> None:
             *(sys.executable, "-m", "kpssh", name),
             stdin=asyncio.subprocess.DEVNULL,
             env=environment,
-            preexec_fn=end_with_parent,
+            preexec_fn=partial(end_with_parent, os.getpid()),
             process_group=0,
         )
         try:
@@ -89,7 +90,9 @@ async def _stop(child: asyncio.subprocess.Process) -> None:
             await child.wait()
 
 
-def end_with_parent() -> None:
+def end_with_parent(parent: int) -> None:
     """A supervisor that is killed must not leave processes behind that cut power."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    if os.getppid() != parent:  # it died before that call, so no signal will come
+        os._exit(1)
