@@ -61,6 +61,11 @@ async def test_a_join_registers_the_promised_node_and_a_power_cycle_brings_it_ba
     assert node["status"]["nodeInfo"]["bootID"] == (await ssh.probe(target, 10)).boot_id
     await until(lambda: get(lab, "lease", "-n", "kube-node-lease", "model-a"))
 
+    restored = json.dumps({"status": {"nodeInfo": {"bootID": "older"}}})
+    lab.kubectl("patch", "node", "model-a", "--subresource=status", "-p", restored)
+    sim.set("a", ready=True)
+    await until(lambda: get(lab, "node", "model-a")["status"]["nodeInfo"] == node["status"]["nodeInfo"])
+
     sim.set("a", ready=False, extended={}, allocatable={"memory": "512Mi"})
     await until(lambda: ready(get(lab, "node", "model-a")) == "False")
     allocatable = get(lab, "node", "model-a")["status"]["allocatable"]

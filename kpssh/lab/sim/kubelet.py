@@ -78,9 +78,7 @@ class SimulatedKubelet:
             poked = True
         if poked:
             self._pods.look(self._name)
-        # After a gap, the node controller may have written Unknown over what was reported.
-        if status != self._reported or monotonic() - self._renewed > 30:
-            await self._report(status)
+        await self._report(status)
         await self._renew()
 
     async def _bootstrap(self) -> None:
@@ -111,9 +109,12 @@ class SimulatedKubelet:
     async def _report(self, status: Json) -> None:
         path = f"/api/v1/nodes/{self._name}"
         node = await self._api.call("GET", path, node=self._name)
-        patch = {"status": objects.stamped(status, node["status"])}
-        await self._api.call("PATCH", f"{path}/status", patch, node=self._name)
-        self._reported = status
+        # A restore can put an older boot id back. After a gap, the node controller may have written Unknown.
+        restored = node["status"].get("nodeInfo", {}).get("bootID") != self._boot_id
+        if restored or status != self._reported or monotonic() - self._renewed > 30:
+            patch = {"status": objects.stamped(status, node["status"])}
+            await self._api.call("PATCH", f"{path}/status", patch, node=self._name)
+            self._reported = status
 
     async def _renew(self) -> None:
         try:
