@@ -17,6 +17,7 @@ import os
 import signal
 import sys
 from contextlib import aclosing, asynccontextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from kpssh.api.core import Lease
@@ -29,10 +30,12 @@ from kpssh.probe.main import main as probe
 from kpssh.provider.main import main as provider
 from kpssh.reaper.main import main as reaper
 from kpssh.ssh import Connections, SSHError
+from kpssh.ssh.session import Session
 from tests.support.api import Api
 
 PROCESSES = {"probe": probe, "provider": provider, "reaper": reaper, "power": power}
 LATE = 2.0
+RUNNING = ContextVar("the step in the middle of the running phase", default=None)
 RESOURCES = {
     "sshhosts",
     "sshnodeclasses",
@@ -84,7 +87,7 @@ class Steps:
 
 
 def die_at_new_steps(process, steps):
-    request, run = Transport.request, Connections.run
+    request, run, init, received = Transport.request, Connections.run, Session.__init__, Session.data_received
 
     async def dying_request(self, method, path, body=None, **options):
         kinds = [part for part in path.split("/") if part in RESOURCES]
@@ -100,14 +103,22 @@ def die_at_new_steps(process, steps):
         before, during, after = (f"{process}: {when} {phase.name}" for when in ("before", "during", "after"))
         async with steps.alone(before, during, after):
             steps.die_if_new(before)
-            timer = asyncio.get_running_loop().call_later(0.2, steps.die_if_new, during)
-            try:
-                await run(self, target, phase)
-            finally:
-                timer.cancel()
+            RUNNING.set(during)
+            await run(self, target, phase)
             steps.die_if_new(after)
 
+    def dying_init(self):
+        init(self)
+        self.step = RUNNING.get()
+
+    def dying_received(self, data, datatype):
+        """The host says when a script has begun, so even the quickest has a middle."""
+        received(self, data, datatype)
+        if self.started:
+            steps.die_if_new(self.step)
+
     Transport.request, Connections.run = dying_request, dying_run
+    Session.__init__, Session.data_received = dying_init, dying_received
 
 
 def crash(record, *more):
