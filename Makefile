@@ -1,7 +1,7 @@
 # Each target does its own set-up, and says what it installs.
 BIN := .venv/bin
 
-.PHONY: setup demo quick test lint generate bench chaos mishaps fuzz
+.PHONY: setup demo quick test lint generate bench chaos matrix mishaps fuzz
 
 setup:
 	@scripts/setup.sh setup
@@ -43,6 +43,10 @@ bench:
 chaos:
 	@scripts/setup.sh test
 	$(BIN)/python -m tests.chaos $(CHAOS)
+
+matrix:
+	@scripts/setup.sh matrix
+	$(BIN)/python -m tests.matrix $(ROWS)
 
 mishaps:
 	@scripts/setup.sh setup

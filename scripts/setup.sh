@@ -1,10 +1,10 @@
 #!/bin/bash
-# Usage: scripts/setup.sh setup|demo|test|lint
+# Usage: scripts/setup.sh setup|demo|test|matrix|lint
 # Installs what that make target needs and this machine lacks, and says what it installs. It never
 # uses sudo: without root, system packages are skipped and the lab's hosts are simulated.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-target=${1:?usage: scripts/setup.sh setup|demo|test|lint}
+target=${1:?usage: scripts/setup.sh setup|demo|test|matrix|lint}
 PATH=$PATH:/usr/sbin:/sbin
 
 # Each entry is COMMAND_OR_FILE:PACKAGE.
@@ -99,7 +99,9 @@ if ((EUID == 0)); then
 else
   echo "Skipped, because they need root: real lab hosts, and the tests that use them. Hosts will be simulated."
 fi
-if [[ $target == test ]]; then
+if [[ $target == matrix ]]; then
+  ensure qemu-system-x86_64:qemu-system-x86 mkfs.ext4:e2fsprogs
+elif [[ $target == test ]]; then
   ensure "${for_tests[@]}"
   # The tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile kpssh anew.
   .venv/bin/python -m compileall -q kpssh tests/support

@@ -281,6 +281,11 @@ class SSHHost(Resource):
         return bool(self.spec.adoption) and (self.deleting or any(map(self.holds.of, RELEASING)))
 
     @property
+    def has_known_size(self) -> bool:
+        known = self.spec.capacity or self.status.observed_capacity or {}
+        return self.adopted or ("cpu" in known and "memory" in known)
+
+    @property
     def halting(self) -> bool:
         return self.status.power is not None and self.status.power.halting
 

@@ -1,4 +1,4 @@
-"""`kpssh profile`: shows, checks and signs join profiles. None of it needs a cluster."""
+"""`kpssh profile`: shows, checks and signs join profiles."""
 
 import shutil
 import subprocess
@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kpssh.api.errors import KpsshError
+from kpssh.cli.common.options import with_settings
 
 if TYPE_CHECKING:
     from kpssh.api.base import Json
     from kpssh.api.profile import SSHJoinProfile
+    from kpssh.fleet.runtime.settings import Settings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, help="Show, check and sign join profiles.")
 
@@ -133,8 +135,26 @@ def _bind(document: "Json", bind: bool, expires: str | None) -> None:
     document["spec"] = document["spec"] | {"scripts": scripts}
 
 
+def _pin(document: "Json", settings: "Settings", given: list[str]) -> None:
+    import asyncio
+
+    from kpssh.console.signing import described, values_to_pin
+    from kpssh.profiles import files, pins
+
+    profile = files.model(document)
+    values = asyncio.run(values_to_pin(settings, profile, given))
+    for name, each in values.items():
+        print(f"{profile.name}: {name} is pinned to {described(name, each)}", file=sys.stderr)
+    document["spec"]["scripts"] = {
+        phase: pins.with_pins(script, values, may_lack_values=phase not in ("install", "join"))
+        for phase, script in _scripts(profile).items()
+    }
+
+
 @app.command()
+@with_settings()
 def sign(
+    settings: "Settings",
     source: Source,
     key: Annotated[
         Path, typer.Option("--key", "-k", help="A private key, or the public half of one in ssh-agent.")
@@ -143,8 +163,15 @@ def sign(
     expires: Annotated[
         str | None, typer.Option(help="Such as 90d or 2030-01-31T00:00:00Z. leave never expires.")
     ] = None,
+    pin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VARIABLE=VALUE", help="Pin this, and do not ask the cluster. May be repeated."),
+    ] = None,
 ) -> None:
-    """Sign every script, and print the signed profile."""
+    """Sign every script, and print the signed profile.
+
+    The scripts are pinned to the cluster and the download sites that the profile's classes name now.
+    """
     import asyncio
 
     from kpssh.api.manifests.writing import to_yaml
@@ -157,6 +184,7 @@ def sign(
     until = expiry(expires, utcnow()) if expires is not None else None
     for document in files.profiles_in(documents):
         _bind(document, bind, until)
+        _pin(document, settings, pin or [])
     passphrase = _passphrase(key)
     for document in files.profiles_in(documents):
         document["spec"]["signatures"] = {

@@ -171,7 +171,7 @@ def _health(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
     elif ready.status == "True" and not host.parked:
         found.append(("Health", "it answers the probe"))
     if (backoff := status.backoff) and backoff.lasts(snapshot.now, host.metadata.generation):
-        pause = f"until {backoff.until:%H:%M:%S} UTC, after {counted(backoff.failures, 'failure')}"
+        pause = f"{backoff.end}, after {counted(backoff.failures, 'failure')}"
         said = any(backoff.message in text for _, text in found)
         found.append(("Paused", pause if said else f"{pause}: {backoff.message}"))
     return found

@@ -32,5 +32,9 @@ class InvalidObject(KpsshError):
     """The object exists but fails validation. Callers must not treat it as absent."""
 
 
+class NoKubeconfig(KpsshError):
+    """None of the kubeconfig files exists."""
+
+
 class NotLeader(KpsshError):
     """The lease may have lapsed, so the write was not sent."""

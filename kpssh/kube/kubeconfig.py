@@ -14,7 +14,9 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, ValidationError,
 
 from kpssh.api.base import describe
 from kpssh.api.errors import KpsshError
+from kpssh.kube.errors import NoKubeconfig
 
+_HINT = "(set KUBECONFIG or pass --kubeconfig)"
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
@@ -123,13 +125,13 @@ def read_context(kubeconfig: str | None, name: str | None) -> Context:
         if unset and os.environ.get("KUBERNETES_SERVICE_HOST") and (SERVICE_ACCOUNT / "token").exists():
             return _service_account()
         if not files:
-            raise ValueError("no such file")
+            raise NoKubeconfig(f"cannot use kubeconfig {given}: no such file {_HINT}")
         return _selected(files, name)
     except ValidationError as error:
         cause = describe(error)
     except (OSError, ValueError) as error:
         cause = str(error)
-    raise KpsshError(f"cannot use kubeconfig {given}: {cause} (set KUBECONFIG or pass --kubeconfig)")
+    raise KpsshError(f"cannot use kubeconfig {given}: {cause} {_HINT}")
 
 
 def _read(path: Path) -> _File:

@@ -120,21 +120,24 @@ def mirror(bin_dir: Path) -> Path:
     return entry("mirror", (str(bin_dir), MIRRORED), build)
 
 
-def image(say: Say) -> Path:
-    """The root file system that every real host boots: Debian with containerd, and no kubelet."""
+def image(
+    say: Say, suite: str = SUITE, more_packages: str = "", prepare: str = "", options: tuple[str, ...] = ()
+) -> Path:
+    """A real host's root file system: Debian with containerd, and no kubelet. `options` go to mmdebstrap."""
+    packages, script = f"{PACKAGES},{more_packages}".rstrip(","), PREPARE + prepare
 
     def build(path: Path) -> None:
         if not shutil.which("mmdebstrap"):
             raise LabError("real hosts need mmdebstrap: run `make setup`, or use --simulated")
-        say(f"Building the host image, Debian {SUITE}, in {path} (once; a minute or two)")
+        say(f"Building the host image, Debian {suite}, in {path} (once; a minute or two)")
         rootfs = path / "rootfs"
         # Its own mount namespace: an interrupted build must not leave /dev mounted in the cache.
         call(
-            *("unshare", "--mount", "mmdebstrap", "--variant=apt", f"--include={PACKAGES}"),
-            *("--dpkgopt=force-unsafe-io", SUITE, rootfs),
+            *("unshare", "--mount", "mmdebstrap", "--variant=apt", f"--include={packages}"),
+            *("--dpkgopt=force-unsafe-io", *options, suite, rootfs),
         )
-        call("chroot", rootfs, "/bin/sh", "-ec", f"PATH=/usr/sbin:/usr/bin:/sbin:/bin{PREPARE}")
+        call("chroot", rootfs, "/bin/sh", "-ec", f"PATH=/usr/sbin:/usr/bin:/sbin:/bin{script}")
         applets = call(rootfs / "bin/busybox", "--list").split()
         write_pause_image(rootfs / "opt/pause.tar", (rootfs / "bin/busybox").read_bytes(), applets, ARCH)
 
-    return entry("image", (SUITE, PACKAGES, PREPARE), build) / "rootfs"
+    return entry("image", (suite, packages, script, *options), build) / "rootfs"

@@ -82,7 +82,7 @@ def start_apiserver(site: Site) -> None:
 
 
 def start_clients(site: Site) -> None:
-    """Starts the scheduler and the controller manager. Only their rate limits differ from the defaults."""
+    """Starts the scheduler and the controller manager. The timers that kpssh depends on are the defaults."""
     common = {"leader-elect": "false", "secure-port": 0, "kube-api-qps": 5000, "kube-api-burst": 5000}
     run(site, "kube-scheduler", {**common, "kubeconfig": site.state / "kube-scheduler.conf"})
     flags = {
@@ -91,6 +91,7 @@ def start_clients(site: Site) -> None:
         "cluster-signing-key-file": site.state / "ca.key",
         "root-ca-file": site.ca,
         "service-account-private-key-file": site.state / "service-accounts.key",
+        "pvclaimbinder-sync-period": "1s",  # or a claim that is made with its volume can wait 15 s
         "flex-volume-plugin-dir": site.state / "flex-volumes",  # or it makes one under /usr
     }
     run(site, "kube-controller-manager", {**common, **flags})

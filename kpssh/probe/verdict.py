@@ -7,6 +7,7 @@ from kpssh.api import attribution, transitions
 from kpssh.api.conditions import IN_PERSONAL_USE, READY
 from kpssh.api.core import Node
 from kpssh.api.host import ZOMBIE, HostState, HostStatus, SSHHost
+from kpssh.api.values.backoff import UNFIT
 from kpssh.api.values.quantity import amounts, format_amount, quantities
 from kpssh.fleet.observation import Observation, Presence, Verdict, judge, with_identity
 from kpssh.ssh import Facts, SSHError, Work
@@ -158,5 +159,6 @@ def _unfit(host: SSHHost, facts: Facts, verdict: Verdict, now: datetime) -> tupl
             "certificates would look invalid; it is admitted once NTP has set it (see `timedatectl`)"
         )
     if backoff := host.paused(now):
-        return backoff.reason, f"{backoff.message}; the next attempt is after {backoff.until:%H:%M:%S} UTC"
+        retry = "" if backoff.reason == UNFIT else f"; the next attempt is after {backoff.until:%H:%M:%S} UTC"
+        return backoff.reason, backoff.message + retry
     return None

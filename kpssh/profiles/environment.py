@@ -8,11 +8,11 @@ from kpssh.api import names
 from kpssh.api.base import Taint
 from kpssh.api.nodeclass import IDENTIFIER
 from kpssh.api.profile import PhaseName, SSHJoinProfile
-from kpssh.profiles import shipped, template
+from kpssh.profiles import pins, shipped, template
 from kpssh.profiles.errors import ProfileError
 from kpssh.profiles.template.functions import quoted
 
-__all__ = ["BARE_PHASES", "Inputs", "Prepared", "ProfileError", "prepare"]
+__all__ = ["BARE_PHASES", "Inputs", "Prepared", "ProfileError", "prepare", "variables"]
 
 # These must still work once the claim, the class and its Secret are gone.
 BARE_PHASES: tuple[PhaseName, ...] = ("leave", "reboot", "poweroff")
@@ -167,6 +167,15 @@ def _script(profile: SSHJoinProfile, phase: PhaseName, verified: bool) -> str:
     raise ProfileError(f"profile {profile.name} has no {phase} script; {fix}", "PhaseMissing")
 
 
+def _texts(secrets: Mapping[str, bytes]) -> dict[str, str]:
+    return {key: value.decode(errors="surrogateescape") for key, value in sorted(secrets.items())}
+
+
+def variables(inputs: Inputs) -> dict[str, str]:
+    """The environment that `join` gets from these inputs."""
+    return _environment(_fields("join", inputs), inputs.vars, _texts(inputs.secrets), verified=False)
+
+
 def prepare(profile: SSHJoinProfile, phase: PhaseName, inputs: Inputs, verified: bool) -> Prepared:
     if phase in BARE_PHASES:
         inputs = Inputs(inputs.host_address, inputs.node_address)
@@ -174,8 +183,10 @@ def prepare(profile: SSHJoinProfile, phase: PhaseName, inputs: Inputs, verified:
         inputs = replace(inputs, bootstrap_token="")
     script = _script(profile, phase, verified)
     fields = _fields(phase, inputs)
-    secrets = {key: value.decode(errors="surrogateescape") for key, value in sorted(inputs.secrets.items())}
+    secrets = _texts(inputs.secrets)
     env = _environment(fields, inputs.vars, secrets, verified)
+    if changed := pins.refused([script], env):
+        raise ProfileError(pins.refusal(profile, changed), "PinMismatch")
     if verified and "{{" in script:
         raise ProfileError(
             f"the {phase} script of profile {profile.name} is a template, and a Verified host runs only "

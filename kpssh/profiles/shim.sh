@@ -57,9 +57,13 @@ END
 
 find_server() {
   # The kubeconfig of a k3s or rke2 agent names a local balancer, so ask the balancer first.
-  agent=$root/var/lib/rancher/${id%-*}/agent
   case $id in
-    k3s* | rke2*) set -- "$agent/etc/$id-load-balancer.json" "$agent/kubelet.kubeconfig" ;;
+    k3s* | rke2*)
+      file=$root/etc/rancher/${id%-*}/config.yaml
+      agent=$(sed -nE 's#^data-dir: *["'\'']?(/[^ "'\'']*).*#\1#p' "$file" "$file.d"/*.yaml 2>/dev/null | tail -n 1)
+      agent=$root${agent:-/var/lib/rancher/${id%-*}}/agent
+      set -- "$agent/etc/$id-load-balancer.json" "$agent/kubelet.kubeconfig"
+      ;;
     *)
       flags=$(tr '\0' ' ' 2>/dev/null <"/proc/$pid/cmdline")
       set --

@@ -19,7 +19,7 @@ from kpssh.fleet.access import Access
 from kpssh.fleet.phases import PhaseRunner, addresses, ready_phase
 from kpssh.fleet.runtime.manager import Manager, open_manager
 from kpssh.fleet.runtime.settings import Settings
-from kpssh.kube.writes import update
+from kpssh.kube.writes import update, update_status
 from kpssh.profiles.environment import Inputs
 from kpssh.provider.host.cluster_info import class_inputs
 from kpssh.ssh import ScriptFailed, SSHError
@@ -80,6 +80,7 @@ class Upkeep:
         node_class = class_of(host, self._classes)
         profile = await self._profile(node_class.spec.join_profile_ref.name)
         if not profile.script("install"):
+            await update_status(self._manager.kube, host, lambda now: now.status.but(backoff=None))
             return f"{profile.name} has nothing to install"
         inputs = await class_inputs(self._manager, node_class, host)
         # A host that is warm already stays so, even if this fails: `install` is idempotent.

@@ -72,6 +72,11 @@ class ScriptFailed(SSHError):
         super().__init__(message, started=started)
         self.exit_status = exit_status
 
+    @property
+    def is_unfit(self) -> bool:
+        """The script says that the host cannot work until someone mends it. 78 is EX_CONFIG."""
+        return self.exit_status == 78
+
 
 class PhaseTimeout(SSHError):
     """The phase ran, or waited for an earlier one, past its timeout."""

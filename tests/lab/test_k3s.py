@@ -43,10 +43,14 @@ def k3s(cluster, lab, tmp_path):
 
 
 def test_it_joins_with_either_token_and_leaves_nothing_running(cluster, lab, k3s):
+    lab.sh(HOST, "mkdir -p /etc/rancher/k3s; echo data-dir: /srv/k3s >/etc/rancher/k3s/config.yaml")
+    lab.sh(HOST, "ip address add fd00::11/64 dev eth0 nodad")
+    k3s.tell(dual_stack=True)
     cluster.add_pod("cold")
     assert cluster.wait_running("cold") == HOST
     (node,), (claim,) = cluster.nodes(), cluster.claims()
     assert k3s.journal("bootstrap-token") == [node.name] == [claim.name]
+    assert node.labels[names.INSTANCE_TYPE] == claim.labels[names.INSTANCE_TYPE]
     assert node.spec.provider_id == cluster.host(HOST).static_provider_id
     for resource in ("cpu", "memory", "pods"):
         assert amounts(node.status.allocatable)[resource] == amounts(claim.status.allocatable)[resource]
@@ -76,7 +80,10 @@ def test_it_joins_with_either_token_and_leaves_nothing_running(cluster, lab, k3s
     assert phases == ["install", "join", "leave", "join", "leave"]
 
     assert host_command(lab, "uninstall", HOST).returncode == 0
-    assert lab.ssh(HOST, "ls /usr/local/bin/k3s /etc/systemd/system/k3s-agent.service").stdout == ""
+    assert (
+        lab.ssh(HOST, "ls -d /usr/local/bin/k3s /etc/systemd/system/k3s-agent.service /srv/k3s/*").stdout
+        == ""
+    )
 
 
 def test_a_corrupt_download_and_a_k3s_server_are_refused_and_can_be_left(cluster, lab, k3s):

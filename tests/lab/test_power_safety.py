@@ -41,16 +41,16 @@ def test_clones_that_swap_addresses_are_both_left_on(cluster, lab, rack):
 
 
 def begin_long_shutdowns(cluster, lab, rack, bastion, names):
-    """Starts kpssh, and two shutdowns of a minute: one host loses its name, and one is behind a bastion."""
+    """Starts kpssh, and two shutdowns that outlast haltGrace: one host loses its name, one has a bastion."""
     named, hidden = hosts = "host-4", "host-5"
     names.write_text(f"127.0.0.1 localhost\n{lab.machine(named).address} board.local\n")
     key, known = lab.site.ssh_key.read_text(), lab.machine(bastion).known_hosts.read_text()
     cluster.add_secret("bastion", privateKey=key, knownHost=known)
     jump = {"address": lab.machine(bastion).address, "user": "root", "sshKeySecretRef": {"name": "bastion"}}
     # It is stopped after sshd, and is gone at the next boot.
-    unit = "[Unit]\nBefore=ssh.service\n[Service]\nRemainAfterExit=yes\nExecStart=true\nExecStop=sleep 60\n"
+    unit = "[Unit]\nBefore=ssh.service\n[Service]\nRemainAfterExit=yes\nExecStart=true\nExecStop=sleep 20\n"
     for host, spec in ((named, {"address": "board.local"}), (hidden, {"jump": jump})):
-        cluster.add_real(host, spec={"power": rack.switch.plug(host) | {"haltGrace": None}, **spec})
+        cluster.add_real(host, spec={"power": rack.switch.plug(host) | {"haltGrace": "5s"}, **spec})
         inside(lab, host, "cat >/run/systemd/system/slow.service; systemctl start slow", unit)
     own_names = ("unshare", "--mount", "sh", "-c", f'mount --bind {names} /etc/hosts && exec "$@"', "sh")
     for process in ("probe", "power"):
@@ -103,7 +103,7 @@ def test_long_shutdowns_an_inhibitor_a_host_without_sshd_and_a_firewall_that_lim
 def test_a_wrong_outlet_is_never_cut_unattended_and_a_cycle_restores_it_with_no_api_server(
     cluster, lab, rack
 ):
-    first, second, control_plane = hosts = rack.add_real("host-1", "host-2", "host-3", bootTimeout="15s")
+    first, second, control_plane = hosts = rack.add_real("host-1", "host-2", "host-3", bootTimeout="6s")
     cluster.delete(SSHHost, control_plane)
     rack.set(first, outlet=3, **IDLE)
     cluster.patch(PowerDevice, rack.device().name, {"spec": {"minOffTime": "4s"}})

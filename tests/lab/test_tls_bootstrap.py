@@ -1,6 +1,7 @@
 """The shipped tls-bootstrap scripts, run by hand on a real host."""
 
 import json
+import re
 
 import pytest
 
@@ -13,6 +14,11 @@ pytestmark = pytest.mark.real
 
 HOST = "host-1"
 UNITS = "systemctl is-active kubelet containerd; systemctl is-enabled kubelet containerd"
+RULES = "iptables-save | grep ^-A | sort"
+# A firewall rule, and what Podman adds for a container.
+OWN_RULES = """set -e; iptables -A INPUT -p tcp --dport 9 -j DROP; iptables -t nat -N CNI-0123abcd
+    iptables -t nat -A CNI-0123abcd -j MASQUERADE
+    iptables -t nat -A POSTROUTING -s 10.88.0.2 -m comment --comment 'name: "podman"' -j CNI-0123abcd"""
 
 
 @pytest.fixture
@@ -33,8 +39,10 @@ def node(lab, name=HOST):
     return json.loads(lab.kubectl("get", "node", name, "-ojson"))
 
 
-def run_pod(lab, name):
-    lab.apply(manifests.pod(name))
+def run_pod(lab, name, **container):
+    pod = manifests.pod(name)
+    pod["spec"]["containers"][0] |= container
+    lab.apply(pod)
     lab.kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=60s")
 
 
@@ -77,10 +85,19 @@ def test_the_node_is_exactly_as_promised_and_the_token_is_nowhere_on_the_host(ba
 
 
 def test_leave_ends_everything_and_the_next_join_is_a_new_identity(bare):
+    bare.sh(HOST, OWN_RULES)
+    own_rules = bare.sh(HOST, RULES)
     byhand.join(bare, HOST, {"NODE_NAME": "first"})
-    run_pod(bare, "left-behind")
+    bare.start_kube_proxy(HOST)
+    run_pod(bare, "left-behind", ports=[{"containerPort": 80, "hostPort": 8080}])
+    wait_for(lambda: "-A KUBE-SERVICES -d" in bare.sh(HOST, RULES), "the rules of a Service")
+    assert "--dport 8080" in bare.sh(HOST, RULES)
+    bare.sh(HOST, "systemctl stop kube-proxy")
     for _ in range(2):
         byhand.leave(bare, HOST, "first")
+    # What stays of a node leads nowhere, or only guards the host's loopback.
+    harmless = re.compile(r".*(KUBE-FIREWALL|CNI-HOSTPORT-).*\n")
+    assert harmless.sub("", left := bare.sh(HOST, RULES)) == own_rules and "8080" not in left
     assert bare.ssh(HOST, UNITS).stdout.split() == ["inactive", "inactive", "disabled", "disabled"]
     assert bare.ssh(HOST, "pgrep -l 'containerd|sleep|kubelet'").stdout == ""
     assert bare.ssh(HOST, "findmnt -rno TARGET | grep -E '/pods/|/run/containerd|cni-'").stdout == ""

@@ -1,15 +1,16 @@
 """Verified execution on a real host whose login `kpssh host harden` has locked."""
 
 import base64
-import sys
 
 import asyncssh
 import pytest
 import yaml
 
+from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
 from kpssh.lab import manifests
 from tests.support.api import eventually
+from tests.support.commands import Commands
 from tests.support.power import QUICK, Rack
 from tests.support.sshd import write_key
 from tests.support.standins import host_command
@@ -55,21 +56,26 @@ def rack(cluster):
 
 
 def signed(lab, key, *options):
-    command = [sys.executable, "-m", "kpssh", "profile", "sign", manifests.PROFILE, "--key", key, *options]
-    return yaml.safe_load(lab.run(command, check=True).stdout)
+    return yaml.safe_load(
+        Commands(lab).run("profile", "sign", manifests.PROFILE, "--key", key, *options).stdout
+    )
 
 
 def sign(script, key):
     return asyncssh.create_sshsig(str(key), script.encode(), namespace="kpssh").decode()
 
 
-def send(lab, phase, script, signature, params=""):
-    """Straight to the shim, as someone would who has the login key and skips the controller's checks."""
+def envelope(phase, script, signature, params=""):
     fields = {"params": params, "sig": signature, "script": script}
     lines = "".join(
         f"{name}-b64: {base64.b64encode(text.encode()).decode()}\n" for name, text in fields.items()
     )
-    return lab.ssh(HOST, "shim", user="kpssh", input=f"kpssh-envelope: 1\nphase: {phase}\n{lines}").returncode
+    return f"kpssh-envelope: 1\nphase: {phase}\n{lines}"
+
+
+def send(lab, *parts):
+    """Straight to the shim, as someone would who has the login key and skips the controller's checks."""
+    return lab.ssh(HOST, "shim", user="kpssh", input=envelope(*parts)).returncode
 
 
 def test_a_signed_profile_joins_and_leaves_beside_a_raw_host_and_powers_off(
@@ -137,6 +143,25 @@ def test_the_controller_names_a_bad_signature_and_the_pod_goes_to_another_host(c
     (raw,) = cluster.add_simulated()
     assert cluster.wait_running() == raw
     assert lab.ssh(HOST, "ls /tmp/edited").stdout == ""
+
+
+def test_whoever_edits_the_class_or_holds_the_key_cannot_choose_the_kubelet(cluster, lab, locked, signer):
+    cluster.add_pool()
+    cluster.add_real(HOST, spec=locked)
+    assert "does not pin KPSSH_CLUSTER_ENDPOINT" in cluster.kpssh("doctor")
+    cluster.apply(profile := signed(lab, signer))
+    assert " pin " not in cluster.kpssh("doctor")
+
+    elsewhere = "http://127.0.0.1:1"
+    cluster.patch(SSHNodeClass, "lab", {"spec": {"vars": {"releaseURL": elsewhere}}})
+    for command in (("doctor",), ("host", "warm", HOST)):
+        assert "was signed for another KPSSH_VAR_releaseURL" in cluster.kpssh(*command)
+    script, signature = (profile["spec"][part]["install"] for part in ("scripts", "signatures"))
+    ours = (
+        f"KPSSH_CLUSTER_ENDPOINT={lab.site.endpoint}\nKPSSH_CLUSTER_CA_B64={manifests.ca_bundle(lab.site)}\n"
+    )
+    sent = envelope("install", script, signature, f"{ours}KPSSH_VAR_releaseURL={elsewhere}\n")
+    assert "pinned to another KPSSH_VAR_releaseURL" in lab.ssh(HOST, "shim", user="kpssh", input=sent).stderr
 
 
 def test_harden_changes_nothing_where_its_lock_would_not_hold(lab, locked, harden):

@@ -279,8 +279,8 @@ def test_pods_that_tolerate_everything_have_their_whole_grace_period(cluster, la
         out = {"volumes": [{"name": "out", "hostPath": {"path": "/run/out", "type": "DirectoryOrCreate"}}]}
         return container(script, **mounts) | out | EVERYWHERE | {"terminationGracePeriodSeconds": 60}
 
-    cluster.apply(daemon_set_manifest("cni", **slow_to_end("cni", 7)))
-    cluster.add_deployment("web", 1, **slow_to_end("web", 12))
+    cluster.apply(daemon_set_manifest("cni", **slow_to_end("cni", 6)))
+    cluster.add_deployment("web", 1, **slow_to_end("web", 7))
     for app in ("web", "cni"):
         cluster.wait_replicas(app, 1, timeout=120)
     (claim,), began = cluster.claims(), time.monotonic()
@@ -288,4 +288,4 @@ def test_pods_that_tolerate_everything_have_their_whole_grace_period(cluster, la
     cluster.delete(NodeClaim, claim.name)
     eventually(lambda: not cluster.claims(), 120)
     assert inside(lab, host, "cat /run/out/ended; rm -r /run/out").split() == ["web", "cni"]
-    assert time.monotonic() - began >= 19
+    assert time.monotonic() - began >= 13

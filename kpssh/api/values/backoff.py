@@ -6,6 +6,8 @@ from kpssh.api.base import Model
 
 FIRST_PAUSE = 15
 LONGEST_PAUSE = 600
+UNFIT = "HostUnfit"
+"""The reason of a pause that does not end by itself."""
 
 
 def delay(
@@ -27,6 +29,10 @@ class Backoff(Model):
     node_class: str | None = None
     """If set, only joins through this class are paused."""
 
+    @property
+    def end(self) -> str:
+        return "until it is mended" if self.reason == UNFIT else f"until {self.until:%H:%M:%S} UTC"
+
     def lasts(self, now: datetime, generation: int) -> bool:
         return now < self.until and generation == self.generation
 
@@ -41,7 +47,7 @@ def back_off(
 ) -> Backoff:
     failures = last.failures + 1 if last and last.generation == generation else 1
     return Backoff(
-        until=now + timedelta(seconds=delay(failures)),
+        until=now + (timedelta(days=3650) if reason == UNFIT else timedelta(seconds=delay(failures))),
         failures=failures,
         reason=reason,
         message=message,

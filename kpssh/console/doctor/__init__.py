@@ -104,6 +104,8 @@ def _checks(console: Console) -> dict[str, tuple[Findings, str]]:
         "Certificate requests": (joining.certificate_requests(manager.kube, snapshot), "claims"),
         "Endpoint and CA": (joining.endpoints(manager, snapshot), "classes hosts"),
         "Cluster DNS": (joining.dns(manager.kube, snapshot), "classes profiles"),
+        "Distribution": (joining.distribution(manager.kube, snapshot), "classes"),
+        "Signed profiles": (joining.signed_profiles(manager, snapshot), "classes profiles hosts"),
         "Secrets": (joining.secrets(manager, snapshot), "hosts classes power_devices"),
         "Hosts": (_hosts(console, fleet), "hosts leases nodes"),
         "Outlets": (resources.outlets(snapshot), "hosts power_devices"),

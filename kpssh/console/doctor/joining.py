@@ -4,6 +4,7 @@ import asyncio
 import base64
 import ssl
 from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -12,15 +13,18 @@ from kpssh.api.base import Json
 from kpssh.api.errors import KpsshError
 from kpssh.api.manifests.crds import crds
 from kpssh.api.nodeclass import SSHNodeClass
-from kpssh.console.distribution import dns_variables
+from kpssh.console.distribution import dns_variables, why_no_plain_kubelet
 from kpssh.console.doctor.findings import Finding, error, from_message, warning
 from kpssh.console.setup import is_loopback, public_key_of
+from kpssh.console.signing import values_of
 from kpssh.console.words import counted
 from kpssh.console.writes import stored
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.client import Kube
 from kpssh.kube.errors import ApiError
 from kpssh.planner.state.snapshot import Snapshot
+from kpssh.profiles import pins
+from kpssh.profiles.errors import ProfileError
 from kpssh.provider.host.cluster_info import cluster_info
 
 # An approver answers within a second.
@@ -170,6 +174,35 @@ async def dns(kube: Kube, snapshot: Snapshot) -> AsyncIterator[Finding]:
                     f"SSHNodeClass {each.name} has the default {key}, and the cluster's is {value}",
                     f"run `kpssh init --name {each.name} --var {key}={value}`, which rolls its nodes",
                 )
+
+
+async def distribution(kube: Kube, snapshot: Snapshot) -> AsyncIterator[Finding]:
+    plain = [each for each in snapshot.classes if each.spec.join_profile_ref.name in ("tls-bootstrap", "sbc")]
+    version = (await kube.request("GET", "/version"))["gitVersion"]
+    if plain and (why := await why_no_plain_kubelet(kube, version)):
+        problem, _, fix = why.partition(". ")
+        yield warning(f"SSHNodeClass {plain[0].name} joins plain kubelets, but {problem}", fix)
+
+
+async def signed_profiles(manager: Manager, snapshot: Snapshot) -> AsyncIterator[Finding]:
+    profiles = {each.name: each for each in snapshot.profiles}
+    for each in snapshot.classes:
+        if each.adopts or (profile := profiles.get(each.spec.join_profile_ref.name)) is None:
+            continue
+        if (free := pins.unpinned(profile)) and any(
+            host.spec.exec_mode == "Verified" and each.selects(host) for host in snapshot.hosts
+        ):
+            yield error(
+                f"profile {profile.name} does not pin {', '.join(free)}, so whoever edits SSHNodeClass "
+                f"{each.name} chooses what its Verified hosts run",
+                "sign the profile with this kpssh, and a new key",
+            )
+        scripts = [profile.script("install") or "", profile.spec.scripts.join]
+        if pins.to_pin(profile) != free:
+            with suppress(ProfileError):  # other checks report those
+                env = await values_of(manager, each, pins.to_pin(profile))
+                if changed := pins.refused(scripts, env):
+                    yield from_message(f"SSHNodeClass {each.name}", pins.refusal(profile, changed), "")
 
 
 async def secrets(manager: Manager, snapshot: Snapshot) -> AsyncIterator[Finding]:

@@ -68,6 +68,13 @@ def hosts(found: Iterable[SSHHost], snapshot: Snapshot) -> Iterator[Finding]:
                 yield from_message(subject, ready.message, more)
         elif backoff and backoff.lasts(snapshot.now, host.metadata.generation):
             yield error(f"{subject} is backed off: {backoff.message}", more)
+        elif backoff and backoff.failures > 1 and backoff.generation == host.metadata.generation:
+            yield warning(f"{subject} has failed {backoff.failures} times in a row: {backoff.message}", more)
+        if host.parked and (unknown := _never_measured(host)):
+            fix = f"kpssh host wake {host.name} && kpssh host auto {host.name}"
+            yield warning(
+                f"{subject} is out, and no probe has found its {unknown}, so pods may not wake it", fix
+            )
         for kind in (ZOMBIE, CAPACITY_DRIFT, ADOPTION_REFUSED):
             if (condition := host.status.condition(kind)) and condition.status == "True":
                 yield from_message(subject, condition.message, more, Level.WARNING)
@@ -76,6 +83,15 @@ def hosts(found: Iterable[SSHHost], snapshot: Snapshot) -> Iterator[Finding]:
                 f"{subject} is out, and its kubelet's certificate will expire unless the kubelet runs",
                 f"kpssh host wake {host.name}",
             )
+
+
+def _never_measured(host: SSHHost) -> str | None:
+    """What the planner lacks of a host that pods are meant to wake, as after a restore from Git."""
+    if host.spec.power is None or host.spec.power.policy != "OnDemand" or host.adopted:
+        return None
+    if not host.has_known_size:
+        return "size"
+    return None if host.status.observed_arch or names.ARCH in host.spec.node_labels else "architecture"
 
 
 def outlets(snapshot: Snapshot) -> Iterator[Finding]:

@@ -52,7 +52,8 @@ KUBELET = {
 def pod_network(subnet: str) -> dict[str, object]:
     bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "ipMasq": True}
     ipam = {"type": "host-local", "subnet": subnet}
-    return {"cniVersion": "0.4.0", "name": "lab", "plugins": [{**bridge, "ipam": ipam}]}
+    host_ports = {"type": "portmap", "capabilities": {"portMappings": True}}
+    return {"cniVersion": "0.4.0", "name": "lab", "plugins": [{**bridge, "ipam": ipam}, host_ports]}
 
 
 def write(disk: Path, name: str, pod_subnet: str, authorized_key: str, host_keys: Path) -> None:

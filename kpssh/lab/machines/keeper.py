@@ -123,7 +123,7 @@ def become_init(machine: Machine) -> None:
     syscall("unshare", NEW_MOUNT | NEW_CGROUP | NEW_UTS | NEW_IPC)
     remount("/", RECURSIVE | PRIVATE)
     os.chdir(machine.disk)  # relative paths, because overlay options cannot hold a comma or a colon
-    mount("overlay", "root", "lowerdir=../../image,upperdir=upper,workdir=work")
+    mount("overlay", "root", "lowerdir=image,upperdir=upper,workdir=work")
     os.chdir("root")
     for name in PLAIN:
         Path("var/lib", name).mkdir(exist_ok=True)

@@ -23,6 +23,8 @@ class Machine:
         self.mac = f"02:00:00:00:00:{number:02x}"
         self.home = site.state / name
         self.disk = self.home / "disk"
+        self.firmware = self.disk / "firmware"
+        """If this program exists, it runs the host in place of the keeper, as an emulator does."""
         self.known_hosts = self.home / "known_hosts"
         self.lease = self.home / "lease"
         self.groups = {controllers: Path(group) / name for controllers, group in site.cgroups.items()}
@@ -59,7 +61,7 @@ class Machine:
     def running(self) -> bool:
         return self.keeper.pid is not None
 
-    def format(self) -> None:
+    def format(self, image: Path | None = None) -> None:
         """Cuts the power and puts in a fresh disk. The host keys stay, so a pin still matches."""
         from kpssh.lab.keys import write_ssh_key
 
@@ -75,13 +77,19 @@ class Machine:
             call("rm", "-rf", "--one-file-system", self.disk)
             authorized_key = self.site.ssh_key.with_suffix(".pub").read_text()
             disk.write(self.disk, self.name, self.pod_subnet, authorized_key, keys)
+            (self.disk / "image").symlink_to(image or self.site.state / "image")
 
     def boot(self) -> None:
         with self.plug():
             if not self.running:
-                self.keeper.start(
-                    [sys.executable, "-m", "kpssh.lab.machines.keeper", self.site.directory, self.name]
-                )
+                keeper = [
+                    sys.executable,
+                    "-m",
+                    "kpssh.lab.machines.keeper",
+                    str(self.site.directory),
+                    self.name,
+                ]
+                self.keeper.start([self.firmware] if self.firmware.exists() else keeper)
 
     def cut(self) -> None:
         with self.plug():

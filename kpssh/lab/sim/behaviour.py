@@ -13,6 +13,7 @@ class Behaviour(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     fail: dict[PhaseName, str] = {}
+    fail_status: int = 1
     half_fail: bool = False
     delay: dict[PhaseName, float] = {}
     hold: list[PhaseName] = []

@@ -37,7 +37,8 @@ class SimControl:
     """Behaviours, for `add` and `set`. Each lasts until it is set back to its default, shown here.
 
     Phases
-        fail={}                  {"join": "text for stderr"}: the phase exits 1 and does nothing
+        fail={}                  {"join": "text for stderr"}: the phase fails and does nothing
+        fail_status=1            the exit status of a phase that fails
         half_fail=False          a failing phase has its effect first
         delay={}                 {"install": 2.5}: seconds that the phase takes
         hold=[]                  ["join"]: the phase starts, then waits until it is off this list.

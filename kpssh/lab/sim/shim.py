@@ -135,7 +135,7 @@ async def _run_locked(host: Host, request: Request, say: Callable[[str], None], 
         host.phase = None
         host.record("phase_end", **which, start=start, outcome=outcome)
     if failure is not None:
-        raise Exit(10, f"{failure}\n\nkpssh: exit status 1\n")
+        raise Exit(10, f"{failure}\n\nkpssh: exit status {host.behaviour.fail_status}\n")
 
 
 async def _script(host: Host, request: Request) -> str | None:

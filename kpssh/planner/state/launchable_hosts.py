@@ -76,8 +76,7 @@ def _obstacle(host: SSHHost, claimable: bool, snapshot: Snapshot) -> str | None:
     if host.paused(snapshot.now):
         return "backed off"
     if claimable or can_wake(host, snapshot.now):
-        known = host.spec.capacity or host.status.observed_capacity or {}
-        return None if host.adopted or ("cpu" in known and "memory" in known) else "of unknown capacity"
+        return None if host.has_known_size else "of unknown capacity"
     if _power_state(host) == PowerState.FAILED:
         return "with a power fault"
     return "parked" if host.parked else _STATES.get(host.state, "awaiting a probe")

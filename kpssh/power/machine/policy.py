@@ -58,6 +58,8 @@ def goal(view: PowerView) -> Goal:
     if wanted := host.status.wanted:
         why = f"pods of NodePool {wanted.node_pool} wait for it" if wanted.node_pool else "it is a warm spare"
         return Goal(Aim.ON, "Wanted", why)
+    if not host.has_known_size:
+        return Goal(Aim.ON, "Unmeasured", "no pod can ask for it until a probe has found its size")
     # A host that is already going to sleep has idled long enough, even if an earlier leader timed it.
     if view.status.parks or (
         view.status.idle_since and (idle_left(view) <= 0 or neighbours.must_make_room(view))

@@ -10,7 +10,6 @@ from kpssh.api.base import digest
 from kpssh.api.core import ConfigMap, Secret
 from kpssh.api.host import SSHHost
 from kpssh.api.nodeclass import SSHNodeClass
-from kpssh.fleet.phases import addresses
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.client import Kube
 from kpssh.kube.writes import update_status
@@ -20,10 +19,16 @@ from kpssh.profiles.errors import ProfileError
 
 async def class_inputs(manager: Manager, node_class: SSHNodeClass, host: SSHHost) -> Inputs:
     """The inputs of a script that do not depend on a claim."""
+    shared = await shared_inputs(manager, node_class)
+    return replace(shared, host_address=host.spec.address, node_address=host.node_address)
+
+
+async def shared_inputs(manager: Manager, node_class: SSHNodeClass, with_secrets: bool = True) -> Inputs:
+    """The inputs that are the same for every host of a class."""
     endpoint, ca = await cluster_info(manager, node_class)
-    secrets = await _secrets(manager, node_class)
-    return replace(
-        addresses(host), cluster_endpoint=endpoint, cluster_ca=ca, vars=node_class.spec.vars, secrets=secrets
+    secrets = await _secrets(manager, node_class) if with_secrets else {}
+    return Inputs(
+        "", "", cluster_endpoint=endpoint, cluster_ca=ca, vars=node_class.spec.vars, secrets=secrets
     )
 
 

@@ -14,7 +14,7 @@ from kpssh.api.host import HostState, HostStatus, Membership, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.nodeclass import NodeClassStatus, SSHNodeClass
 from kpssh.api.profile import PhaseName, SSHJoinProfile
-from kpssh.api.values.backoff import back_off
+from kpssh.api.values.backoff import UNFIT, back_off
 from kpssh.api.values.duration import utcnow
 from kpssh.api.values.quantity import amounts
 from kpssh.fleet.access import Access
@@ -28,7 +28,7 @@ from kpssh.profiles.environment import Inputs, ProfileError
 from kpssh.provider.host.cluster_info import class_inputs, record_ca
 from kpssh.provider.nodeclaim.launch import restamp
 from kpssh.provider.nodeclaim.retire import after_failure, retire
-from kpssh.ssh import Facts, Refused, SSHError
+from kpssh.ssh import Facts, Refused, ScriptFailed, SSHError
 
 _KUBELET_RETURNS_SECONDS = 30
 
@@ -217,13 +217,18 @@ class Join:
         # If the host refuses one class's script, back it off for that class only: it may be healthy.
         scope = self._claim.class_name if isinstance(error, ProfileError | Refused) else None
 
+        reason, message = error.reason if scope else "JoinFailed", str(error)
+        if isinstance(error, ScriptFailed) and error.is_unfit:
+            reason = UNFIT
+            message += f"; mend that, and then run `kpssh host warm {self._runner.host.name}`"
+
         def failed(host: SSHHost) -> HostStatus:
-            status = after_failure(host, error.reason if scope else "JoinFailed", str(error), scope)
+            status = after_failure(host, reason, message, scope)
             return status if self._touched else status.but(membership=None)
 
         host = await self._runner.write(failed)
         for subject in (self._claim, host):
-            self._manager.events.warning(subject, "CreateFailed" if scope else "JoinFailed", str(error))
+            self._manager.events.warning(subject, "CreateFailed" if scope else "JoinFailed", message)
         await retire(self._manager, self._claim, "join_failed")
 
 

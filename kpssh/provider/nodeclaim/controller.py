@@ -19,7 +19,7 @@ from kpssh.provider.nodeclaim.rebooting import Reboots
 from kpssh.provider.nodeclaim.registration import has_joined, register
 from kpssh.provider.nodeclaim.removal import Removals
 from kpssh.provider.nodeclaim.restoration import Restoration
-from kpssh.provider.nodeclaim.retire import retire
+from kpssh.provider.nodeclaim.retire import pass_over, retire
 from kpssh.provider.nodeclaim.termination import Terminator
 
 # Seconds within which Kubernetes marks a Node that has no kubelet, even if it has just been restarted.
@@ -115,6 +115,7 @@ class NodeClaimController:
             since = self._waiting_since.setdefault((claim.uid, has_joined(host)), monotonic())
             return await register(manager, claim, host, since)
         if (node := await self._own_node(claim)) is None:
+            await _back_off_if_never_ready(manager, claim, host)
             await retire(manager, claim, "node_deleted")
             return None
         if host.status.holds(HISTORY_LOST) and not node.ready:
@@ -139,3 +140,14 @@ class NodeClaimController:
         if not (node := self._caches.node_of(claim)) and claim.status.node_name:
             node = await self._manager.kube.get(Node, claim.status.node_name)
         return node if node and not node.deleting and is_node_of(node, claim) else None
+
+
+async def _back_off_if_never_ready(manager: Manager, claim: NodeClaim, host: SSHHost) -> None:
+    """Backs off a host whose Node was deleted before it was ever Ready, or it would join again at once."""
+    message = (
+        f"Node {claim.status.node_name} was deleted before it became Ready; a cloud controller manager does "
+        "that to a Node that it does not know, so turn its controller cloud-node-lifecycle off"
+    )
+    if host.state == HostState.CLAIMED and not (host.adopted or host.paused(utcnow())):
+        manager.events.warning(host, "NodeDeleted", message)
+        await pass_over(manager, claim, "NodeDeleted", message)

@@ -148,8 +148,8 @@ async def _await_node(manager: Manager, claim: NodeClaim, host: SSHHost, since: 
     reason = "JoinFailed" if claim.status.provider_id else "AdoptFailed"
     missing = "registered" if claim.status.provider_id else "reported a providerID"
     message = (
-        f"no Node of host {host.name} {missing} in time. Check that the bootstrap RBAC is applied and that "
-        "the host reaches the API server: "
+        f"no Node of host {host.name} {missing} in time. Check that the bootstrap RBAC is applied, that "
+        "the host reaches the API server, and that no cloud controller manager deletes the Node: "
         "`kpssh doctor`, and `journalctl -u kubelet` on the host"
     )
     await update_status(

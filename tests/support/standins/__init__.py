@@ -10,6 +10,7 @@ from pathlib import Path
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.lab.cache import ARCH, KUBERNETES
 from kpssh.lab.site import GATEWAY
+from tests.support.forking import run_forked
 
 HERE = Path(__file__).parent
 K3S_VERSION = f"v{KUBERNETES}+k3s1"
@@ -21,7 +22,9 @@ class StandIns:
         self.tell()
         (state / "journal").touch()
         self.process = lab.popen(
-            [sys.executable, HERE / "backend.py", lab.directory, state], stdout=subprocess.PIPE, text=True
+            [sys.executable, "-m", "tests.support.standins.backend", lab.directory, state],
+            stdout=subprocess.PIPE,
+            text=True,
         )
         self.url = f"http://{GATEWAY}:{int(self.process.stdout.readline())}"
         self.nodeadm = self._publish("nodeadm", f"latest/bin/linux/{ARCH}/nodeadm", "nodeadm.sha256")
@@ -89,4 +92,4 @@ def all_that_was_said(cluster):
 
 
 def host_command(lab, *arguments):
-    return lab.run([sys.executable, "-m", "kpssh", "host", *arguments], timeout=120)
+    return run_forked(lab, ["host", *arguments])

@@ -1,7 +1,7 @@
 """What the stand-ins for nodeadm and k3s talk to: a release site, SSM, EKS and a k3s server.
 
 It runs inside the lab's network, refuses what the real ones are documented to refuse, and signs node
-certificates with the lab's authority. Run as `python backend.py LAB_DIRECTORY STATE_DIRECTORY`.
+certificates with the lab's authority. Its arguments are the lab's directory and its own.
 """
 
 import base64
@@ -13,8 +13,11 @@ import secrets
 import ssl
 import sys
 import tarfile
+import threading
+import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -24,9 +27,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from kpssh.api import names
+from kpssh.api.core import Node
 from kpssh.lab.site import GATEWAY, Site
+from tests.support.api import Api
+from tests.support.api import Refused as ApiRefused
 
 SITE, STATE = Site.load(Path(sys.argv[1])), Path(sys.argv[2])
+API = Api(SITE.kubeconfig)
 PASSWORDS = {}
 
 
@@ -45,7 +53,7 @@ def only(mapping, *fields):
 
 
 def told():
-    """What the test has set up: `activation`, `expired`, `agent_token`."""
+    """What the test has set up: `activation`, `expired`, `agent_token`, `dual_stack`."""
     return json.loads((STATE / "told.json").read_text())
 
 
@@ -138,15 +146,35 @@ def groups_of(token):
         return []
 
 
+def k3s_controllers():
+    """The server forgets a deleted Node's password. Its cloud controller takes Nodes that await one."""
+    known, waiting = set(), "node.cloudprovider.kubernetes.io/uninitialized"
+    while True:
+        nodes = {node.name: node for node in API.list(Node)}
+        for name in known - nodes.keys():
+            PASSWORDS.pop(name, None)
+        known = set(nodes)
+        for node in (each for each in nodes.values() if each.has_taint(waiting)):
+            meta = {"resourceVersion": node.metadata.resource_version, "labels": {names.INSTANCE_TYPE: "k3s"}}
+            spec = {"providerID": node.spec.provider_id or f"k3s://{node.name}"}
+            spec["taints"] = [taint.dump() for taint in node.spec.taints if taint.key != waiting]
+            with suppress(ApiRefused):
+                API.patch(Node, node.name, {"metadata": meta, "spec": spec})
+        time.sleep(0.2)
+
+
 def join_k3s(body, headers):
-    keys = ("server", "token", "node-name", "node-ip", "node-label+", "node-taint+", "kubelet-arg+")
-    config = only(yaml.safe_load(body), *keys)
+    keys = ("server", "token", "node-name", "node-ip", "flannel-iface", "node-label+", "node-taint+")
+    config = only(yaml.safe_load(body), *keys, "kubelet-arg+")
+    addresses = config.get("node-ip", headers["Own-Addresses"])
+    require("," in addresses or not told().get("dual_stack"), "node-ip must share the same IP version")
     node, holder = config["node-name"], headers.get("Certificate-Of")
     require(config["server"] == SITE.endpoint, "wrong server")
     ca_hash, _, secret = config["token"].partition("::")
     require(ca_hash == f"K10{hashlib.sha256(SITE.ca.read_bytes()).hexdigest()}", "CA hash does not match")
     if holder:
         require(holder == node, "header node name does not match auth node name")
+        require(API.get(Node, node), "unable to verify node identity")
         way = "certificate"
     elif secret.startswith("node:"):
         require(secret == f"node:{told().get('agent_token')}", f"not authorized: {secret}")
@@ -158,12 +186,12 @@ def join_k3s(body, headers):
         PASSWORDS.setdefault(node, headers["Node-Password"]) == headers["Node-Password"], "wrong password"
     )
     note(f"{way} {node}")
-    agent = "/var/lib/rancher/k3s/agent"
+    agent = headers["Agent-Dir"]
     flags = {
         "kubeconfig": f"{agent}/kubelet.kubeconfig",
         "cert-dir": agent,
         "hostname-override": node,
-        "node-ip": config["node-ip"],
+        "node-ip": addresses,
         "node-labels": ",".join(config.get("node-label+", [])),
         "register-with-taints": ",".join(config["node-taint+"]),
         "cloud-provider": "external",
@@ -213,6 +241,7 @@ class Handler(SimpleHTTPRequestHandler):
         pass
 
 
+threading.Thread(target=k3s_controllers, daemon=True).start()
 with HTTPServer((GATEWAY, 0), Handler) as server:
     print(server.server_port, flush=True)
     server.serve_forever()

@@ -162,3 +162,15 @@ def test_history_keeps_changes_of_phase_for_a_day():
     assert [phase for _, phase in history.timelines(NOW + 26.5 * hour)["a"]] == ["Asleep", "Idle"]
     history.record(host("a"), None, NOW)
     assert history.timelines(NOW) == {}
+
+
+@pytest.mark.parametrize(
+    ("known", "lacking"), [("observed_arch", "size"), ("observed_capacity", "architecture")]
+)
+def test_doctor_names_what_is_unknown_of_a_restored_sleeper(known, lacking):
+    asleep = sleeping_host("pi")
+    probed = {"observed_arch": "arm64", "observed_capacity": {"cpu": "4", "memory": "8Gi"}}
+    forgotten = dict.fromkeys(probed) | {known: probed[known]}
+    asleep = asleep.but(spec=asleep.spec.but(capacity=None), status=asleep.status.but(**forgotten))
+    (finding,) = resources.hosts([asleep], Snapshot(NOW))
+    assert lacking in finding.problem and finding.fix.startswith("kpssh host wake pi")

@@ -1,13 +1,17 @@
 """What `kpssh init` makes of each kind of cluster."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from kpssh.api.errors import KpsshError
 from kpssh.console.distribution import why_no_plain_kubelet
+from kpssh.console.doctor.joining import distribution
 from kpssh.console.setup import Survey, Wishes, missing_variables, objects
 from kpssh.console.writes import as_it_will_be
+from kpssh.planner.state.snapshot import Snapshot
+from tests.support.builders import NOW, node_class
 
 
 def made(found, **wishes):
@@ -44,6 +48,25 @@ def test_beside_karpenter_the_pool_is_tainted_unless_the_user_objects():
 @pytest.mark.parametrize(("version", "name"), [("v1.34.1+rke2r1", "RKE2"), ("v1.34.1+k0s", "k0s")])
 async def test_a_distribution_that_needs_its_own_agent_is_pointed_to_adoption(version, name):
     assert re.match(f"this is {name}.*host adopt", await why_no_plain_kubelet(None, version))
+
+
+@pytest.mark.parametrize(
+    ("version", "labels", "image", "name"),
+    [
+        ("v1.34.1+rke2r1", {}, "Debian", "RKE2"),
+        ("v1.34.1", {"microk8s.io/cluster": "true"}, "Ubuntu", "MicroK8s"),
+        ("v1.34.1", {}, "Talos (v1.11.2)", "Talos"),
+        ("v1.34.1", {}, "Debian", None),
+    ],
+)
+async def test_doctor_names_a_class_of_plain_kubelets_where_they_cannot_work(version, labels, image, name):
+    async def request(method, path, **_):
+        node = {"metadata": {"labels": labels}, "status": {"nodeInfo": {"osImage": image}}}
+        return {"gitVersion": version} if path == "/version" else {"items": [node]}
+
+    snapshot = Snapshot(NOW, classes=[node_class(joinProfileRef={"name": "sbc"})])
+    found = [each async for each in distribution(SimpleNamespace(request=request), snapshot)]
+    assert [f"this is {name}" in each.problem and bool(each.fix) for each in found] == [True] * bool(name)
 
 
 def test_an_endpoint_that_is_no_url_is_refused():

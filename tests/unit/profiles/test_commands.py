@@ -12,6 +12,7 @@ from kpssh.api.errors import KpsshError
 from kpssh.api.profile import PHASES
 from kpssh.cli.main import app
 from kpssh.profiles import shipped
+from kpssh.profiles.pins import with_pins
 from kpssh.ssh import shim_source
 from kpssh.ssh.signatures import binding
 from tests.support.sshd import write_key
@@ -30,6 +31,11 @@ def document(**spec):
     return yaml.safe_dump({"kind": "SSHJoinProfile", "metadata": {"name": "p"}, "spec": spec})
 
 
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+
+
 @pytest.fixture
 def key(tmp_path):
     write_key(tmp_path / "signer")
@@ -43,7 +49,7 @@ def other(tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped.names())
-def test_a_shipped_profile_is_whole_bound_and_signs_unchanged(name, key):
+def test_a_shipped_profile_is_whole_bound_and_signing_only_adds_pins(name, key):
     scripts = shipped.manifest(name)["spec"]["scripts"]
     assert tuple(scripts) == (PHASES[1:] if name == "existing" else PHASES)
     for phase, script in scripts.items():
@@ -54,7 +60,9 @@ def test_a_shipped_profile_is_whole_bound_and_signs_unchanged(name, key):
     assert kpssh("profile", "show", name, "--phase", "join") == scripts["join"]
     assert kpssh("profile", "lint", "--verified", name) == f"{name}: ok\n"
     signed = kpssh("profile", "sign", name, "--key", key)
-    assert yaml.safe_load(signed)["spec"]["scripts"] == scripts
+    for phase, script in yaml.safe_load(signed)["spec"]["scripts"].items():
+        assert with_pins(script, {}, False) == scripts[phase]
+        assert phase in ("install", "join") or script == scripts[phase]
     assert kpssh("profile", "verify", "-", "-s", f"{key}.pub", input=signed).count(" ok\n") == len(scripts)
 
 

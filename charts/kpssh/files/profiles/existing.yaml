@@ -52,7 +52,7 @@ spec:
       }
       # Under either cgroup driver, on cgroup v2 or v1. A cluster nested in a container lies deeper, and is safe.
       pod_processes() {
-        grep -rhs --include=cgroup.procs '^[1-9]' /sys/fs/cgroup{,/pids}/kubepods{,.slice} || true
+        find /sys/fs/cgroup{,/pids}/kubepods{,.slice} -name cgroup.procs -exec grep -h '^[1-9]' {} + 2>/dev/null || true
       }
 
       pods_run() { [[ -n $(pod_processes) ]]; }

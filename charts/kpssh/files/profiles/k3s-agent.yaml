@@ -9,17 +9,25 @@ spec:
     install: |
       #!/usr/bin/env bash
       # kpssh-phase: install
+      # kpssh-pin: KPSSH_VAR_releaseURL
       # Installs a checksummed k3s and its unit, neither enabled nor started. k3s's own installer is not used:
       # it has no checksum, and the k3s-killall.sh that it writes also stops servers and WireGuard links.
       #   k3sVersion  A release such as v1.34.1+k3s1, no newer than the servers'.
       #   releaseURL  A mirror of k3s's releases.
       set -euo pipefail
+      # What the host's own k3s settings and its network mean for the agent. ROOT is empty outside tests.
       # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
       PATH+=:/usr/local/sbin:/usr/local/bin
 
       die() {
         printf '%s\n' "$*" >&2
         exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
       }
 
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
@@ -52,7 +60,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -65,10 +73,55 @@ spec:
         mv "$1.new" "$1"
       }
 
+      # own_setting ROOT KEY prints the value in the host's own files, of which the last one wins.
+      own_setting() {
+        local file
+        for file in "$1"/etc/rancher/k3s/config.yaml{,.d/*.yaml,.d/*.yml}; do
+          [[ ! -f $file || $file == */90-kpssh.yaml ]] || grep -E "^$2:" "$file" || true
+        done | tail -n 1 | sed -E "s/^$2: *//; s/( +#.*)?[[:space:]]*$//; s/^[\"'](.*)[\"']$/\1/"
+      }
+
+      # data_directory ROOT
+      data_directory() {
+        local found
+        found=$(own_setting "$1" data-dir)
+        [[ -n $found || ! -f $1/etc/default/k3s-agent ]] ||
+          found=$(sed -nE "s/^K3S_DATA_DIR=[\"']?([^\"']*).*/\1/p" "$1/etc/default/k3s-agent" | tail -n 1)
+        [[ $found == /* ]] || found=/var/lib/rancher/k3s
+        echo "${found%/}"
+      }
+
+      # first_address -4|-6 DEVICE, leaving out those that are made to be replaced.
+      first_address() {
+        ip "$1" -o address show dev "$2" scope global |
+          awk '!/temporary|deprecated|dadfailed/ && !seen++ { sub("/.*", "", $4); print $4 }'
+      }
+
+      # network_settings ROOT prints the settings that put the Node and flannel on the node's address.
+      # Left alone, k3s takes both address families from the default route's device, as a dual-stack cluster needs.
+      network_settings() {
+        local address device usual other own=-4 second=-6
+        address=$(node_ip)
+        [[ -n $address ]] || return 0
+        [[ $address != *:* ]] || own=-6 second=-4
+        device=$(ip -o address show to "$address" | awk '!seen++ { print $2 }')
+        usual=$(ip "$own" route show default | awk '!seen++ { sub(/.* dev /, ""); print $1 }')
+        if [[ -z $(own_setting "$1" flannel-iface) && -n $device ]]; then
+          if [[ $device != "$usual" ]]; then
+            printf 'flannel-iface: "%s"\n' "$device"
+          elif [[ $own == -4 && $address == "$(first_address -4 "$device")" && -z $(own_setting "$1" node-ip) ]]; then
+            return 0
+          fi
+        fi
+        other=$([[ -z $device ]] || first_address "$second" "$device")
+        printf 'node-ip: "%s"\n' "$address${other:+,$other}"
+      }
+
       k3s=/usr/local/bin/k3s
       unit=/etc/systemd/system/k3s-agent.service
       config=/etc/rancher/k3s/config.yaml.d/90-kpssh.yaml
-      agent_dir=/var/lib/rancher/k3s/agent
+      data_dir=$(data_directory "")
+      agent_dir=$data_dir/agent
       runtime_socket=/run/k3s/containerd/containerd.sock
       # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
       kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
@@ -85,7 +138,8 @@ spec:
 
       # A k3s server shares its binary, its settings and its data directory with the agent.
       refuse_other_k3s() {
-        [[ ! -e /var/lib/rancher/k3s/server/tls ]] || die "this host is a k3s server: remove its SSHHost"
+        [[ ! -e $data_dir/server/tls && ! -e /var/lib/rancher/k3s/server/tls ]] ||
+          unfit "this host is a k3s server: remove its SSHHost"
         [[ -e $config ]] || other_kubelets+=(k3s-agent)
         refuse_units "${other_kubelets[@]}"
       }
@@ -97,7 +151,7 @@ spec:
           "$agent_dir/etc/k3s-agent-load-balancer.json"
       }
       fetch() {
-        command -v curl >/dev/null || die "this host lacks curl: install it"
+        command -v curl >/dev/null || unfit "this host lacks curl: install it"
         curl -fsSL --retry 3 --connect-timeout 15 --proto '=http,https' "$@" ||
           die "could not fetch ${*: -1}: check the version and URL in the vars, and the host's way out"
       }
@@ -129,7 +183,7 @@ spec:
           x86_64) arch=amd64 asset=k3s ;;
           aarch64 | arm64) arch=arm64 asset=k3s-arm64 ;;
           armv7* | armv8l) arch=arm asset=k3s-armhf ;;
-          *) die "k3s is not built for $(uname -m)" ;;
+          *) unfit "k3s is not built for $(uname -m)" ;;
         esac
         url=${url%/}/${version/+/%2B}
         sums=$(fetch "$url/sha256sum-$arch.txt")
@@ -180,12 +234,19 @@ spec:
       # Starts the agent, and waits until it says that it is ready. It joins with the secret key `token` if
       # there is one, and otherwise with this claim's bootstrap token.
       set -euo pipefail
+      # What the host's own k3s settings and its network mean for the agent. ROOT is empty outside tests.
       # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
       PATH+=:/usr/local/sbin:/usr/local/bin
 
       die() {
         printf '%s\n' "$*" >&2
         exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
       }
 
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
@@ -218,7 +279,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -231,10 +292,55 @@ spec:
         mv "$1.new" "$1"
       }
 
+      # own_setting ROOT KEY prints the value in the host's own files, of which the last one wins.
+      own_setting() {
+        local file
+        for file in "$1"/etc/rancher/k3s/config.yaml{,.d/*.yaml,.d/*.yml}; do
+          [[ ! -f $file || $file == */90-kpssh.yaml ]] || grep -E "^$2:" "$file" || true
+        done | tail -n 1 | sed -E "s/^$2: *//; s/( +#.*)?[[:space:]]*$//; s/^[\"'](.*)[\"']$/\1/"
+      }
+
+      # data_directory ROOT
+      data_directory() {
+        local found
+        found=$(own_setting "$1" data-dir)
+        [[ -n $found || ! -f $1/etc/default/k3s-agent ]] ||
+          found=$(sed -nE "s/^K3S_DATA_DIR=[\"']?([^\"']*).*/\1/p" "$1/etc/default/k3s-agent" | tail -n 1)
+        [[ $found == /* ]] || found=/var/lib/rancher/k3s
+        echo "${found%/}"
+      }
+
+      # first_address -4|-6 DEVICE, leaving out those that are made to be replaced.
+      first_address() {
+        ip "$1" -o address show dev "$2" scope global |
+          awk '!/temporary|deprecated|dadfailed/ && !seen++ { sub("/.*", "", $4); print $4 }'
+      }
+
+      # network_settings ROOT prints the settings that put the Node and flannel on the node's address.
+      # Left alone, k3s takes both address families from the default route's device, as a dual-stack cluster needs.
+      network_settings() {
+        local address device usual other own=-4 second=-6
+        address=$(node_ip)
+        [[ -n $address ]] || return 0
+        [[ $address != *:* ]] || own=-6 second=-4
+        device=$(ip -o address show to "$address" | awk '!seen++ { print $2 }')
+        usual=$(ip "$own" route show default | awk '!seen++ { sub(/.* dev /, ""); print $1 }')
+        if [[ -z $(own_setting "$1" flannel-iface) && -n $device ]]; then
+          if [[ $device != "$usual" ]]; then
+            printf 'flannel-iface: "%s"\n' "$device"
+          elif [[ $own == -4 && $address == "$(first_address -4 "$device")" && -z $(own_setting "$1" node-ip) ]]; then
+            return 0
+          fi
+        fi
+        other=$([[ -z $device ]] || first_address "$second" "$device")
+        printf 'node-ip: "%s"\n' "$address${other:+,$other}"
+      }
+
       k3s=/usr/local/bin/k3s
       unit=/etc/systemd/system/k3s-agent.service
       config=/etc/rancher/k3s/config.yaml.d/90-kpssh.yaml
-      agent_dir=/var/lib/rancher/k3s/agent
+      data_dir=$(data_directory "")
+      agent_dir=$data_dir/agent
       runtime_socket=/run/k3s/containerd/containerd.sock
       # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
       kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
@@ -251,7 +357,8 @@ spec:
 
       # A k3s server shares its binary, its settings and its data directory with the agent.
       refuse_other_k3s() {
-        [[ ! -e /var/lib/rancher/k3s/server/tls ]] || die "this host is a k3s server: remove its SSHHost"
+        [[ ! -e $data_dir/server/tls && ! -e /var/lib/rancher/k3s/server/tls ]] ||
+          unfit "this host is a k3s server: remove its SSHHost"
         [[ -e $config ]] || other_kubelets+=(k3s-agent)
         refuse_units "${other_kubelets[@]}"
       }
@@ -327,7 +434,7 @@ spec:
         {
           printf '%s: "%s"\n' server "$KPSSH_CLUSTER_ENDPOINT" node-name "$KPSSH_NODE_NAME"
           printf "token: '%s'\n" "${token//$quote/$quote$quote}"
-          [[ -z $(node_ip) ]] || printf 'node-ip: "%s"\n' "$(node_ip)"
+          network_settings ""
           list node-label "${labels[@]}"
           list node-taint "${taints[@]}"
           list kubelet-arg "${flags[@]}"
@@ -352,12 +459,19 @@ spec:
       # Stops and disables the agent, ends what it left running, and deletes its token and certificates. The
       # binary, the images and the node password stay. Where join never ran, this changes nothing.
       set -euo pipefail
+      # What the host's own k3s settings and its network mean for the agent. ROOT is empty outside tests.
       # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
       PATH+=:/usr/local/sbin:/usr/local/bin
 
       die() {
         printf '%s\n' "$*" >&2
         exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
       }
 
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
@@ -390,7 +504,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -403,10 +517,55 @@ spec:
         mv "$1.new" "$1"
       }
 
+      # own_setting ROOT KEY prints the value in the host's own files, of which the last one wins.
+      own_setting() {
+        local file
+        for file in "$1"/etc/rancher/k3s/config.yaml{,.d/*.yaml,.d/*.yml}; do
+          [[ ! -f $file || $file == */90-kpssh.yaml ]] || grep -E "^$2:" "$file" || true
+        done | tail -n 1 | sed -E "s/^$2: *//; s/( +#.*)?[[:space:]]*$//; s/^[\"'](.*)[\"']$/\1/"
+      }
+
+      # data_directory ROOT
+      data_directory() {
+        local found
+        found=$(own_setting "$1" data-dir)
+        [[ -n $found || ! -f $1/etc/default/k3s-agent ]] ||
+          found=$(sed -nE "s/^K3S_DATA_DIR=[\"']?([^\"']*).*/\1/p" "$1/etc/default/k3s-agent" | tail -n 1)
+        [[ $found == /* ]] || found=/var/lib/rancher/k3s
+        echo "${found%/}"
+      }
+
+      # first_address -4|-6 DEVICE, leaving out those that are made to be replaced.
+      first_address() {
+        ip "$1" -o address show dev "$2" scope global |
+          awk '!/temporary|deprecated|dadfailed/ && !seen++ { sub("/.*", "", $4); print $4 }'
+      }
+
+      # network_settings ROOT prints the settings that put the Node and flannel on the node's address.
+      # Left alone, k3s takes both address families from the default route's device, as a dual-stack cluster needs.
+      network_settings() {
+        local address device usual other own=-4 second=-6
+        address=$(node_ip)
+        [[ -n $address ]] || return 0
+        [[ $address != *:* ]] || own=-6 second=-4
+        device=$(ip -o address show to "$address" | awk '!seen++ { print $2 }')
+        usual=$(ip "$own" route show default | awk '!seen++ { sub(/.* dev /, ""); print $1 }')
+        if [[ -z $(own_setting "$1" flannel-iface) && -n $device ]]; then
+          if [[ $device != "$usual" ]]; then
+            printf 'flannel-iface: "%s"\n' "$device"
+          elif [[ $own == -4 && $address == "$(first_address -4 "$device")" && -z $(own_setting "$1" node-ip) ]]; then
+            return 0
+          fi
+        fi
+        other=$([[ -z $device ]] || first_address "$second" "$device")
+        printf 'node-ip: "%s"\n' "$address${other:+,$other}"
+      }
+
       k3s=/usr/local/bin/k3s
       unit=/etc/systemd/system/k3s-agent.service
       config=/etc/rancher/k3s/config.yaml.d/90-kpssh.yaml
-      agent_dir=/var/lib/rancher/k3s/agent
+      data_dir=$(data_directory "")
+      agent_dir=$data_dir/agent
       runtime_socket=/run/k3s/containerd/containerd.sock
       # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
       kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
@@ -423,7 +582,8 @@ spec:
 
       # A k3s server shares its binary, its settings and its data directory with the agent.
       refuse_other_k3s() {
-        [[ ! -e /var/lib/rancher/k3s/server/tls ]] || die "this host is a k3s server: remove its SSHHost"
+        [[ ! -e $data_dir/server/tls && ! -e /var/lib/rancher/k3s/server/tls ]] ||
+          unfit "this host is a k3s server: remove its SSHHost"
         [[ -e $config ]] || other_kubelets+=(k3s-agent)
         refuse_units "${other_kubelets[@]}"
       }
@@ -436,7 +596,7 @@ spec:
       }
       # Under either cgroup driver, on cgroup v2 or v1. A cluster nested in a container lies deeper, and is safe.
       pod_processes() {
-        grep -rhs --include=cgroup.procs '^[1-9]' /sys/fs/cgroup{,/pids}/kubepods{,.slice} || true
+        find /sys/fs/cgroup{,/pids}/kubepods{,.slice} -name cgroup.procs -exec grep -h '^[1-9]' {} + 2>/dev/null || true
       }
 
       pods_run() { [[ -n $(pod_processes) ]]; }
@@ -464,11 +624,61 @@ spec:
         wait_while 10 shims pgrep # a running containerd tidies up after them
         shims pkill -KILL || true
       }
+      # The packet rules that a node leaves behind. On a host that stays on they would go on taking its ports.
+
+      # The ids of the sandboxes of the containerd at `runtime_socket`. Read them before the sandboxes end.
+      sandbox_ids() {
+        local each state=${runtime_socket:?}
+        for each in "${state%/*}"/io.containerd.grpc.v1.cri/sandboxes/*; do
+          [[ ! -d $each ]] || printf '%s ' "${each##*/}"
+        done
+      }
+
+      # removals SANDBOX_IDS turns the output of iptables-save into input for iptables-restore --noflush.
+      # Podman and nerdctl make CNI chains too, so only those of our sandboxes go. KUBE-FIREWALL stays, because it
+      # guards the host's loopback services for as long as kube-proxy's route_localnet is set.
+      removals() {
+        awk -v ids="$1" '
+          function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
+          function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
+          BEGIN { split(ids, id, " ") }
+          /^\*/ { table = $0; count = 0; split("", ours) }
+          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          /^-A / {
+            rules[++count] = $0
+            if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
+          }
+          /^COMMIT/ {
+            jumps = flushes = deletions = ""
+            for (i = 1; i <= count; i++) {
+              split(rules[i], word, " ")
+              if (!(word[2] in ours) && (target(rules[i]) in ours)) jumps = jumps "-D" substr(rules[i], 3) "\n"
+            }
+            for (chain in ours) { flushes = flushes "-F " chain "\n"; deletions = deletions "-X " chain "\n" }
+            if (flushes != "") print table "\n" jumps flushes deletions "COMMIT"
+          }'
+      }
+
+      # delete_packet_rules SANDBOX_IDS. kube-proxy brings its own iptables, which may use either backend.
+      delete_packet_rules() {
+        local tool changes family
+        for tool in ip{,6}tables{-nft,-legacy,}; do
+          changes=$("$tool-save" 2>/dev/null | removals "$1") || continue
+          [[ -z $changes ]] || "$tool-restore" --noflush <<<"$changes" ||
+            echo "warning: some of the node's $tool rules stay until the next boot" >&2
+        done
+        for family in ip ip6; do
+          nft delete table "$family" kube-proxy 2>/dev/null || true # few hosts have nft, or this table
+        done
+      }
 
       # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
       unfinished=()
       attempt() { "$@" || unfinished+=("\`$*\`"); }
       check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
+      # With -c, umount does not look into a mount that hangs. BusyBox lacks that option.
+      detach() { umount -cl "$1" 2>/dev/null || umount -l "$1"; }
 
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
@@ -478,7 +688,7 @@ spec:
           folder=$(readlink -f "$folder") # it may be on another disk
           while read -r target; do
             printf -v target %b "$target"
-            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+            [[ $target != "$folder"/* ]] || attempt detach "$target"
           done < <(findmnt -rno TARGET | sort -r)
         done
       }
@@ -506,11 +716,22 @@ spec:
         done
       }
 
+      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
+      remove() {
+        local each
+        for each; do
+          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+        done
+      }
+
       end_pods() {
+        local sandboxes
+        sandboxes=$(sandbox_ids)
         (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        delete_packet_rules "$sandboxes"
+        attempt remove /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
@@ -525,9 +746,9 @@ spec:
       clear_runtime() {
         local target
         while read -r target; do
-          [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || attempt umount -cl "$(printf %b "$target")"
+          [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || attempt detach "$(printf %b "$target")"
         done < <(findmnt -rno TARGET | sort -r)
-        attempt rm -rf --one-file-system /run/k3s /run/netns/cni-*
+        attempt remove /run/k3s /run/netns/cni-*
       }
 
       if [[ -e $config ]] || grep -qsF '(kpssh)' "$unit"; then
@@ -562,17 +783,24 @@ spec:
     uninstall: |
       #!/usr/bin/env bash
       # kpssh-phase: uninstall
-      # Leaves, then removes k3s and its images. Local volumes under /var/lib/rancher/k3s/storage stay, and so
-      # does a k3s that was here before kpssh.
+      # Leaves, then removes k3s and its images. Local volumes stay, and so does
+      # a k3s that was here before kpssh.
       set -euo pipefail
       # Stops and disables the agent, ends what it left running, and deletes its token and certificates. The
       # binary, the images and the node password stay. Where join never ran, this changes nothing.
+      # What the host's own k3s settings and its network mean for the agent. ROOT is empty outside tests.
       # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
       PATH+=:/usr/local/sbin:/usr/local/bin
 
       die() {
         printf '%s\n' "$*" >&2
         exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
       }
 
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
@@ -605,7 +833,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -618,10 +846,55 @@ spec:
         mv "$1.new" "$1"
       }
 
+      # own_setting ROOT KEY prints the value in the host's own files, of which the last one wins.
+      own_setting() {
+        local file
+        for file in "$1"/etc/rancher/k3s/config.yaml{,.d/*.yaml,.d/*.yml}; do
+          [[ ! -f $file || $file == */90-kpssh.yaml ]] || grep -E "^$2:" "$file" || true
+        done | tail -n 1 | sed -E "s/^$2: *//; s/( +#.*)?[[:space:]]*$//; s/^[\"'](.*)[\"']$/\1/"
+      }
+
+      # data_directory ROOT
+      data_directory() {
+        local found
+        found=$(own_setting "$1" data-dir)
+        [[ -n $found || ! -f $1/etc/default/k3s-agent ]] ||
+          found=$(sed -nE "s/^K3S_DATA_DIR=[\"']?([^\"']*).*/\1/p" "$1/etc/default/k3s-agent" | tail -n 1)
+        [[ $found == /* ]] || found=/var/lib/rancher/k3s
+        echo "${found%/}"
+      }
+
+      # first_address -4|-6 DEVICE, leaving out those that are made to be replaced.
+      first_address() {
+        ip "$1" -o address show dev "$2" scope global |
+          awk '!/temporary|deprecated|dadfailed/ && !seen++ { sub("/.*", "", $4); print $4 }'
+      }
+
+      # network_settings ROOT prints the settings that put the Node and flannel on the node's address.
+      # Left alone, k3s takes both address families from the default route's device, as a dual-stack cluster needs.
+      network_settings() {
+        local address device usual other own=-4 second=-6
+        address=$(node_ip)
+        [[ -n $address ]] || return 0
+        [[ $address != *:* ]] || own=-6 second=-4
+        device=$(ip -o address show to "$address" | awk '!seen++ { print $2 }')
+        usual=$(ip "$own" route show default | awk '!seen++ { sub(/.* dev /, ""); print $1 }')
+        if [[ -z $(own_setting "$1" flannel-iface) && -n $device ]]; then
+          if [[ $device != "$usual" ]]; then
+            printf 'flannel-iface: "%s"\n' "$device"
+          elif [[ $own == -4 && $address == "$(first_address -4 "$device")" && -z $(own_setting "$1" node-ip) ]]; then
+            return 0
+          fi
+        fi
+        other=$([[ -z $device ]] || first_address "$second" "$device")
+        printf 'node-ip: "%s"\n' "$address${other:+,$other}"
+      }
+
       k3s=/usr/local/bin/k3s
       unit=/etc/systemd/system/k3s-agent.service
       config=/etc/rancher/k3s/config.yaml.d/90-kpssh.yaml
-      agent_dir=/var/lib/rancher/k3s/agent
+      data_dir=$(data_directory "")
+      agent_dir=$data_dir/agent
       runtime_socket=/run/k3s/containerd/containerd.sock
       # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
       kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
@@ -638,7 +911,8 @@ spec:
 
       # A k3s server shares its binary, its settings and its data directory with the agent.
       refuse_other_k3s() {
-        [[ ! -e /var/lib/rancher/k3s/server/tls ]] || die "this host is a k3s server: remove its SSHHost"
+        [[ ! -e $data_dir/server/tls && ! -e /var/lib/rancher/k3s/server/tls ]] ||
+          unfit "this host is a k3s server: remove its SSHHost"
         [[ -e $config ]] || other_kubelets+=(k3s-agent)
         refuse_units "${other_kubelets[@]}"
       }
@@ -651,7 +925,7 @@ spec:
       }
       # Under either cgroup driver, on cgroup v2 or v1. A cluster nested in a container lies deeper, and is safe.
       pod_processes() {
-        grep -rhs --include=cgroup.procs '^[1-9]' /sys/fs/cgroup{,/pids}/kubepods{,.slice} || true
+        find /sys/fs/cgroup{,/pids}/kubepods{,.slice} -name cgroup.procs -exec grep -h '^[1-9]' {} + 2>/dev/null || true
       }
 
       pods_run() { [[ -n $(pod_processes) ]]; }
@@ -679,11 +953,61 @@ spec:
         wait_while 10 shims pgrep # a running containerd tidies up after them
         shims pkill -KILL || true
       }
+      # The packet rules that a node leaves behind. On a host that stays on they would go on taking its ports.
+
+      # The ids of the sandboxes of the containerd at `runtime_socket`. Read them before the sandboxes end.
+      sandbox_ids() {
+        local each state=${runtime_socket:?}
+        for each in "${state%/*}"/io.containerd.grpc.v1.cri/sandboxes/*; do
+          [[ ! -d $each ]] || printf '%s ' "${each##*/}"
+        done
+      }
+
+      # removals SANDBOX_IDS turns the output of iptables-save into input for iptables-restore --noflush.
+      # Podman and nerdctl make CNI chains too, so only those of our sandboxes go. KUBE-FIREWALL stays, because it
+      # guards the host's loopback services for as long as kube-proxy's route_localnet is set.
+      removals() {
+        awk -v ids="$1" '
+          function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
+          function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
+          BEGIN { split(ids, id, " ") }
+          /^\*/ { table = $0; count = 0; split("", ours) }
+          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          /^-A / {
+            rules[++count] = $0
+            if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
+          }
+          /^COMMIT/ {
+            jumps = flushes = deletions = ""
+            for (i = 1; i <= count; i++) {
+              split(rules[i], word, " ")
+              if (!(word[2] in ours) && (target(rules[i]) in ours)) jumps = jumps "-D" substr(rules[i], 3) "\n"
+            }
+            for (chain in ours) { flushes = flushes "-F " chain "\n"; deletions = deletions "-X " chain "\n" }
+            if (flushes != "") print table "\n" jumps flushes deletions "COMMIT"
+          }'
+      }
+
+      # delete_packet_rules SANDBOX_IDS. kube-proxy brings its own iptables, which may use either backend.
+      delete_packet_rules() {
+        local tool changes family
+        for tool in ip{,6}tables{-nft,-legacy,}; do
+          changes=$("$tool-save" 2>/dev/null | removals "$1") || continue
+          [[ -z $changes ]] || "$tool-restore" --noflush <<<"$changes" ||
+            echo "warning: some of the node's $tool rules stay until the next boot" >&2
+        done
+        for family in ip ip6; do
+          nft delete table "$family" kube-proxy 2>/dev/null || true # few hosts have nft, or this table
+        done
+      }
 
       # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
       unfinished=()
       attempt() { "$@" || unfinished+=("\`$*\`"); }
       check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
+      # With -c, umount does not look into a mount that hangs. BusyBox lacks that option.
+      detach() { umount -cl "$1" 2>/dev/null || umount -l "$1"; }
 
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
@@ -693,7 +1017,7 @@ spec:
           folder=$(readlink -f "$folder") # it may be on another disk
           while read -r target; do
             printf -v target %b "$target"
-            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+            [[ $target != "$folder"/* ]] || attempt detach "$target"
           done < <(findmnt -rno TARGET | sort -r)
         done
       }
@@ -721,11 +1045,22 @@ spec:
         done
       }
 
+      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
+      remove() {
+        local each
+        for each; do
+          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+        done
+      }
+
       end_pods() {
+        local sandboxes
+        sandboxes=$(sandbox_ids)
         (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        delete_packet_rules "$sandboxes"
+        attempt remove /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
@@ -740,9 +1075,9 @@ spec:
       clear_runtime() {
         local target
         while read -r target; do
-          [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || attempt umount -cl "$(printf %b "$target")"
+          [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || attempt detach "$(printf %b "$target")"
         done < <(findmnt -rno TARGET | sort -r)
-        attempt rm -rf --one-file-system /run/k3s /run/netns/cni-*
+        attempt remove /run/k3s /run/netns/cni-*
       }
 
       if [[ -e $config ]] || grep -qsF '(kpssh)' "$unit"; then
@@ -766,7 +1101,7 @@ spec:
         if [[ -e $unit.before-kpssh ]]; then
           mv "$unit.before-kpssh" "$unit"
         else
-          rm -rf --one-file-system "$agent_dir" /var/lib/rancher/k3s/data "$k3s" "$k3s.new"
+          remove "$agent_dir" "$data_dir/data" "$k3s" "$k3s.new"
           rm "$unit"
         fi
         systemctl daemon-reload

@@ -12,6 +12,7 @@ spec:
     install: |
       #!/usr/bin/env bash
       # kpssh-phase: install
+      # kpssh-pin: KPSSH_VAR_releaseURL KPSSH_VAR_clusterName KPSSH_VAR_region KPSSH_SECRET_ACTIVATIONID
       # Installs nodeadm and its components, and registers with SSM. Starts no kubelet, so nothing is billed.
       #   clusterName, region, k8sVersion  The EKS cluster.
       #   nodeadmVersion                   A release such as v1.0.12. Default latest.
@@ -23,6 +24,12 @@ spec:
       die() {
         printf '%s\n' "$*" >&2
         exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
       }
 
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
@@ -55,7 +62,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -108,7 +115,7 @@ spec:
       is_registered() { grep -qs '"mi-' "$registration"; }
 
       if is_registered && ! grep -qF "\"$region\"" "$registration"; then
-        die "this host is registered with SSM in another region than $region: run kpssh host uninstall first"
+        unfit "this host is registered with SSM in another region than $region: run kpssh host uninstall first"
       fi
 
       # with_config ARGUMENT... runs nodeadm with a NodeConfig that lives in memory, and only for as long.
@@ -144,7 +151,7 @@ spec:
         is_registered || with_config init --skip run
       }
       fetch() {
-        command -v curl >/dev/null || die "this host lacks curl: install it"
+        command -v curl >/dev/null || unfit "this host lacks curl: install it"
         curl -fsSL --retry 3 --connect-timeout 15 --proto '=http,https' "$@" ||
           die "could not fetch ${*: -1}: check the version and URL in the vars, and the host's way out"
       }
@@ -173,7 +180,7 @@ spec:
         case $(uname -m) in
           x86_64) arch=amd64 ;;
           aarch64 | arm64) arch=arm64 ;;
-          *) die "nodeadm is not built for $(uname -m): use a 64-bit system" ;;
+          *) unfit "nodeadm is not built for $(uname -m): use a 64-bit system" ;;
         esac
         url=${url%/}/${KPSSH_VAR_nodeadmVersion:-latest}/bin/linux/$arch/nodeadm
         checksum=$(fetch "$url.sha256")
@@ -212,6 +219,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -242,7 +255,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -295,7 +308,7 @@ spec:
       is_registered() { grep -qs '"mi-' "$registration"; }
 
       if is_registered && ! grep -qF "\"$region\"" "$registration"; then
-        die "this host is registered with SSM in another region than $region: run kpssh host uninstall first"
+        unfit "this host is registered with SSM in another region than $region: run kpssh host uninstall first"
       fi
 
       # with_config ARGUMENT... runs nodeadm with a NodeConfig that lives in memory, and only for as long.
@@ -414,6 +427,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -444,7 +463,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -486,7 +505,7 @@ spec:
       recorded() { [[ $(cat "$state/$1" 2>/dev/null) == "$2" ]]; }
       # Under either cgroup driver, on cgroup v2 or v1. A cluster nested in a container lies deeper, and is safe.
       pod_processes() {
-        grep -rhs --include=cgroup.procs '^[1-9]' /sys/fs/cgroup{,/pids}/kubepods{,.slice} || true
+        find /sys/fs/cgroup{,/pids}/kubepods{,.slice} -name cgroup.procs -exec grep -h '^[1-9]' {} + 2>/dev/null || true
       }
 
       pods_run() { [[ -n $(pod_processes) ]]; }
@@ -514,11 +533,61 @@ spec:
         wait_while 10 shims pgrep # a running containerd tidies up after them
         shims pkill -KILL || true
       }
+      # The packet rules that a node leaves behind. On a host that stays on they would go on taking its ports.
+
+      # The ids of the sandboxes of the containerd at `runtime_socket`. Read them before the sandboxes end.
+      sandbox_ids() {
+        local each state=${runtime_socket:?}
+        for each in "${state%/*}"/io.containerd.grpc.v1.cri/sandboxes/*; do
+          [[ ! -d $each ]] || printf '%s ' "${each##*/}"
+        done
+      }
+
+      # removals SANDBOX_IDS turns the output of iptables-save into input for iptables-restore --noflush.
+      # Podman and nerdctl make CNI chains too, so only those of our sandboxes go. KUBE-FIREWALL stays, because it
+      # guards the host's loopback services for as long as kube-proxy's route_localnet is set.
+      removals() {
+        awk -v ids="$1" '
+          function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
+          function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
+          BEGIN { split(ids, id, " ") }
+          /^\*/ { table = $0; count = 0; split("", ours) }
+          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          /^-A / {
+            rules[++count] = $0
+            if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
+          }
+          /^COMMIT/ {
+            jumps = flushes = deletions = ""
+            for (i = 1; i <= count; i++) {
+              split(rules[i], word, " ")
+              if (!(word[2] in ours) && (target(rules[i]) in ours)) jumps = jumps "-D" substr(rules[i], 3) "\n"
+            }
+            for (chain in ours) { flushes = flushes "-F " chain "\n"; deletions = deletions "-X " chain "\n" }
+            if (flushes != "") print table "\n" jumps flushes deletions "COMMIT"
+          }'
+      }
+
+      # delete_packet_rules SANDBOX_IDS. kube-proxy brings its own iptables, which may use either backend.
+      delete_packet_rules() {
+        local tool changes family
+        for tool in ip{,6}tables{-nft,-legacy,}; do
+          changes=$("$tool-save" 2>/dev/null | removals "$1") || continue
+          [[ -z $changes ]] || "$tool-restore" --noflush <<<"$changes" ||
+            echo "warning: some of the node's $tool rules stay until the next boot" >&2
+        done
+        for family in ip ip6; do
+          nft delete table "$family" kube-proxy 2>/dev/null || true # few hosts have nft, or this table
+        done
+      }
 
       # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
       unfinished=()
       attempt() { "$@" || unfinished+=("\`$*\`"); }
       check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
+      # With -c, umount does not look into a mount that hangs. BusyBox lacks that option.
+      detach() { umount -cl "$1" 2>/dev/null || umount -l "$1"; }
 
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
@@ -528,7 +597,7 @@ spec:
           folder=$(readlink -f "$folder") # it may be on another disk
           while read -r target; do
             printf -v target %b "$target"
-            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+            [[ $target != "$folder"/* ]] || attempt detach "$target"
           done < <(findmnt -rno TARGET | sort -r)
         done
       }
@@ -556,11 +625,22 @@ spec:
         done
       }
 
+      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
+      remove() {
+        local each
+        for each; do
+          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+        done
+      }
+
       end_pods() {
+        local sandboxes
+        sandboxes=$(sandbox_ids)
         (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        delete_packet_rules "$sandboxes"
+        attempt remove /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
@@ -610,6 +690,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -640,7 +726,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -682,7 +768,7 @@ spec:
       recorded() { [[ $(cat "$state/$1" 2>/dev/null) == "$2" ]]; }
       # Under either cgroup driver, on cgroup v2 or v1. A cluster nested in a container lies deeper, and is safe.
       pod_processes() {
-        grep -rhs --include=cgroup.procs '^[1-9]' /sys/fs/cgroup{,/pids}/kubepods{,.slice} || true
+        find /sys/fs/cgroup{,/pids}/kubepods{,.slice} -name cgroup.procs -exec grep -h '^[1-9]' {} + 2>/dev/null || true
       }
 
       pods_run() { [[ -n $(pod_processes) ]]; }
@@ -710,11 +796,61 @@ spec:
         wait_while 10 shims pgrep # a running containerd tidies up after them
         shims pkill -KILL || true
       }
+      # The packet rules that a node leaves behind. On a host that stays on they would go on taking its ports.
+
+      # The ids of the sandboxes of the containerd at `runtime_socket`. Read them before the sandboxes end.
+      sandbox_ids() {
+        local each state=${runtime_socket:?}
+        for each in "${state%/*}"/io.containerd.grpc.v1.cri/sandboxes/*; do
+          [[ ! -d $each ]] || printf '%s ' "${each##*/}"
+        done
+      }
+
+      # removals SANDBOX_IDS turns the output of iptables-save into input for iptables-restore --noflush.
+      # Podman and nerdctl make CNI chains too, so only those of our sandboxes go. KUBE-FIREWALL stays, because it
+      # guards the host's loopback services for as long as kube-proxy's route_localnet is set.
+      removals() {
+        awk -v ids="$1" '
+          function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
+          function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
+          BEGIN { split(ids, id, " ") }
+          /^\*/ { table = $0; count = 0; split("", ours) }
+          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          /^-A / {
+            rules[++count] = $0
+            if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
+          }
+          /^COMMIT/ {
+            jumps = flushes = deletions = ""
+            for (i = 1; i <= count; i++) {
+              split(rules[i], word, " ")
+              if (!(word[2] in ours) && (target(rules[i]) in ours)) jumps = jumps "-D" substr(rules[i], 3) "\n"
+            }
+            for (chain in ours) { flushes = flushes "-F " chain "\n"; deletions = deletions "-X " chain "\n" }
+            if (flushes != "") print table "\n" jumps flushes deletions "COMMIT"
+          }'
+      }
+
+      # delete_packet_rules SANDBOX_IDS. kube-proxy brings its own iptables, which may use either backend.
+      delete_packet_rules() {
+        local tool changes family
+        for tool in ip{,6}tables{-nft,-legacy,}; do
+          changes=$("$tool-save" 2>/dev/null | removals "$1") || continue
+          [[ -z $changes ]] || "$tool-restore" --noflush <<<"$changes" ||
+            echo "warning: some of the node's $tool rules stay until the next boot" >&2
+        done
+        for family in ip ip6; do
+          nft delete table "$family" kube-proxy 2>/dev/null || true # few hosts have nft, or this table
+        done
+      }
 
       # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
       unfinished=()
       attempt() { "$@" || unfinished+=("\`$*\`"); }
       check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
+      # With -c, umount does not look into a mount that hangs. BusyBox lacks that option.
+      detach() { umount -cl "$1" 2>/dev/null || umount -l "$1"; }
 
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
@@ -724,7 +860,7 @@ spec:
           folder=$(readlink -f "$folder") # it may be on another disk
           while read -r target; do
             printf -v target %b "$target"
-            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+            [[ $target != "$folder"/* ]] || attempt detach "$target"
           done < <(findmnt -rno TARGET | sort -r)
         done
       }
@@ -752,11 +888,22 @@ spec:
         done
       }
 
+      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
+      remove() {
+        local each
+        for each; do
+          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+        done
+      }
+
       end_pods() {
+        local sandboxes
+        sandboxes=$(sandbox_ids)
         (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        delete_packet_rules "$sandboxes"
+        attempt remove /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.

@@ -23,6 +23,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -53,7 +59,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -67,23 +73,23 @@ spec:
       }
 
       check_userland() {
-        [[ $(getconf LONG_BIT) == 64 ]] || die "this board runs a 32-bit system: install a 64-bit image"
+        [[ $(getconf LONG_BIT) == 64 ]] || unfit "this board runs a 32-bit system: install a 64-bit image"
       }
 
       # check_memory_cgroup CGROUP_DIRECTORY
       check_memory_cgroup() {
         [[ -d $1/memory ]] || grep -qsw memory "$1/cgroup.controllers" ||
-          die "the memory cgroup is off: add cgroup_enable=memory cgroup_memory=1 to cmdline.txt, and reboot"
+          unfit "the memory cgroup is off: add cgroup_enable=memory cgroup_memory=1 to cmdline.txt, and reboot"
       }
 
       # check_card DIRECTORY MEBIBYTES
       check_card() {
         local free
-        [[ -w $1 ]] || die "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
+        [[ -w $1 ]] || unfit "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
         [[ $(findmnt -no SOURCE -T "$1") != overlayroot ]] ||
-          die "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
+          unfit "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
         free=$(df -Pk "$1" | awk 'NR == 2 {printf "%d", $4 / 1024}')
-        ((free >= $2)) || die "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
+        ((free >= $2)) || unfit "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
       }
 
       # check_supply HWMON_DIRECTORY
@@ -113,9 +119,12 @@ spec:
         check_supply /sys/class/hwmon
       }
       check_board 1024
-      # Installs the distribution's containerd and a checksummed kubelet. Starts no kubelet.
-      #   k8sMinor    "1.34" for its newest patch, or "1.34.3". Unset, the API server's own version.
-      #   releaseURL  A mirror of the Kubernetes release site.
+      # kpssh-pin: KPSSH_VAR_releaseURL KPSSH_VAR_containerdURL
+      # Installs containerd and a checksummed kubelet. Starts no kubelet.
+      #   k8sMinor           "1.34" for its newest patch, or "1.34.3". Unset, the API server's own version.
+      #   releaseURL         A mirror of the Kubernetes release site.
+      #   containerdVersion  A release to fetch. Unset, the distribution's is used if the kubelet supports it.
+      #   containerdURL      A mirror of containerd's releases.
       # Where this profile keeps things on a host, and how it tells its own from other people's.
       # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
       PATH+=:/usr/local/sbin:/usr/local/bin
@@ -123,6 +132,12 @@ spec:
       die() {
         printf '%s\n' "$*" >&2
         exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
       }
 
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
@@ -155,7 +170,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -175,6 +190,7 @@ spec:
       node_dir=/etc/kubernetes/kpssh
       private_unit=/etc/systemd/system/kpssh-containerd.service
       private_config=/etc/kpssh/containerd.toml
+      fetched_containerd=/opt/kpssh/containerd
       system_config=/etc/containerd/config.toml
 
       kubelet_is_ours() {
@@ -224,6 +240,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -254,7 +276,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -282,7 +304,7 @@ spec:
           put "$1$resolv" 644 <<<"$others"
           return
         fi
-        die "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
+        unfit "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
       }
 
       # check_cgroups ROOT KUBELET_VERSION
@@ -290,10 +312,10 @@ spec:
         local minor=${2#v1.}
         ((${minor%%.*} >= 35)) || return 0
         [[ -e $1/sys/fs/cgroup/cgroup.controllers ]] || grep -qrsE 'failCgroupV1"?: *false' "$1/etc/kubernetes/kubelet.conf.d" ||
-          die "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
+          unfit "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
       }
       fetch() {
-        command -v curl >/dev/null || die "this host lacks curl: install it"
+        command -v curl >/dev/null || unfit "this host lacks curl: install it"
         curl -fsSL --retry 3 --connect-timeout 15 --proto '=http,https' "$@" ||
           die "could not fetch ${*: -1}: check the version and URL in the vars, and the host's way out"
       }
@@ -314,6 +336,95 @@ spec:
         sync "$3.new"
         mv "$3.new" "$3"
       }
+      # Chooses and configures the kubelet's containerd. It follows host.sh and download.sh.
+
+      # containerd_to_fetch KUBELET_VERSION prints a version, or nothing if the host's own containerd will do.
+      containerd_to_fetch() {
+        local minor=${1#v1.} asked=${KPSSH_VAR_containerdVersion:-}
+        if [[ -n $asked ]]; then
+          echo "${asked#v}"
+        elif ((${minor%%.*} >= 36)) && [[ $(containerd --version) =~ \ v?1\.[0-9]+\. ]]; then
+          echo 2.3.6 # the release with long-term support
+        fi
+      }
+
+      # fetch_containerd VERSION ARCH
+      fetch_containerd() {
+        local url=${KPSSH_VAR_containerdURL:-https://github.com/containerd/containerd/releases/download} checksum
+        url=${url%/}/v$1/containerd-static-$1-linux-$2.tar.gz
+        checksum=$(fetch "$url.sha256sum")
+        download "$url" "${checksum%% *}" "$fetched_containerd/release.tar.gz"
+        tar -xzf "$fetched_containerd/release.tar.gz" -C "$fetched_containerd"
+      }
+
+      # The host's own containerd settings, changed only where a kubelet needs it: the CRI plugin on, systemd's
+      # cgroups, and CNI plugins in /opt/cni/bin, where network add-ons put them and Debian does not look.
+      for_kubernetes() {
+        local cgroups='/runtimes\.runc\.options\]/a SystemdCgroup = true'
+        [[ $1 != *SystemdCgroup* ]] || cgroups='s/SystemdCgroup = false/SystemdCgroup = true/'
+        sed -E -e '/^disabled_plugins.*cri/c disabled_plugins = []' -e '/bin_dirs? =/s#/usr/lib/cni#/opt/cni/bin#' \
+          -e "$cgroups" <<<"$1"
+      }
+
+      # Gives the settings on standard input sockets of their own. From version 4, each listener is a plugin.
+      with_private_sockets() {
+        local run=/run/kpssh-containerd open='^ *\[(plugins\..io\.containerd\.server\.v1\.)?' close='.?\]/,/^$/'
+        sed -E -e '/^imports =/d' -e "s#/run/nri/#$run/nri/#" \
+          -e "/$open(debug|grpc|grpc-tcp|metrics|ttrpc)${close}s/(address = ).*/\1\"\"/" \
+          -e "/${open}grpc${close}s#^( *address = ).*#\1\"$run/containerd.sock\"#" \
+          -e "/${open}ttrpc${close}s#^( *address = ).*#\1\"$run/containerd.sock.ttrpc\"#"
+      }
+
+      # configure_private_containerd SETTINGS PROGRAM. A second containerd, which shares no file or socket with the first.
+      configure_private_containerd() {
+        with_private_sockets <<<"$1" | put "$private_config" 644
+        cat >"$private_unit" <<EOF
+      [Unit]
+      Description=containerd for Kubernetes (kpssh)
+      After=network.target
+
+      [Service]
+      Type=notify
+      Environment=PATH=${2%/*}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+      ExecStart=$2 --config $private_config --root /var/lib/kpssh-containerd \\
+        --state /run/kpssh-containerd --address /run/kpssh-containerd/containerd.sock
+      Restart=always
+      Delegate=yes
+      KillMode=process
+      TasksMax=infinity
+      OOMScoreAdjust=-999
+
+      [Install]
+      WantedBy=multi-user.target
+      EOF
+      }
+
+      # install_containerd KUBELET_VERSION ARCH
+      install_containerd() {
+        local current wanted version plugin
+        current=$(containerd config dump)
+        wanted=$(for_kubernetes "$current")
+        version=$(containerd_to_fetch "$1")
+        if [[ -n $version ]]; then
+          fetch_containerd "$version" "$2"
+          configure_private_containerd "$wanted" "$fetched_containerd/bin/containerd"
+        elif [[ -e $private_unit ]] || containerd_is_shared; then
+          configure_private_containerd "$wanted" "$(command -v containerd)"
+        elif [[ $wanted != "$current" ]]; then
+          mkdir -p "${system_config%/*}"
+          touch "$system_config"
+          [[ -e $system_config.before-kpssh ]] || cp -p "$system_config" "$system_config.before-kpssh"
+          systemctl stop containerd # first, so that it cannot be left running on the old settings
+          put "$system_config" 644 <<<"$wanted"
+        fi
+        mkdir -p /opt/cni/bin
+        for plugin in /usr/lib/cni/*; do
+          [[ ! -f $plugin || -e /opt/cni/bin/${plugin##*/} ]] || cp "$plugin" /opt/cni/bin/
+        done
+      }
+
+      release_url=${KPSSH_VAR_releaseURL:-https://dl.k8s.io/release}
+      release_url=${release_url%/}
 
       install_packages() {
         local need missing=()
@@ -325,7 +436,7 @@ spec:
           missing+=(containernetworking-plugins)
         fi
         ((${#missing[@]})) || return 0
-        command -v apt-get >/dev/null || die "this host has no apt-get: install ${missing[*]} on it first"
+        command -v apt-get >/dev/null || unfit "this host has no apt-get: install ${missing[*]} on it first"
         apt-get -q update || true # one broken source must not hide the good ones
         DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=300 --no-install-recommends \
           install ca-certificates "${missing[@]}"
@@ -351,74 +462,26 @@ spec:
         fi
       }
 
-      install_kubelet() {
-        local release_url=${KPSSH_VAR_releaseURL:-https://dl.k8s.io/release} arch version url checksum
-        release_url=${release_url%/}
-        [[ $release_url =~ ^https?:// ]] || die "the var releaseURL must be an http or https URL"
+      check_values() {
+        expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
+        expect KPSSH_VAR_containerdURL '(https?://[^[:space:]]+)?' 'an http or https URL'
+        expect KPSSH_VAR_containerdVersion '(v?[2-9]\.[0-9]+\.[0-9]+)?' 'a release of containerd 2 or later, such as 2.3.6'
+      }
+
+      architecture() {
         case $(uname -m) in
-          x86_64) arch=amd64 ;;
-          aarch64 | arm64) arch=arm64 ;;
-          ppc64le | s390x) arch=$(uname -m) ;;
-          *) die "Kubernetes publishes no kubelet for $(uname -m): use a 64-bit system" ;;
+          x86_64) echo amd64 ;;
+          aarch64 | arm64) echo arm64 ;;
+          ppc64le | s390x) uname -m ;;
+          *) unfit "Kubernetes publishes no kubelet for $(uname -m): use a 64-bit system" ;;
         esac
-        version=$(wanted_version)
-        check_cgroups "" "$version"
-        url=$release_url/$version/bin/linux/$arch/kubelet
+      }
+
+      # install_kubelet VERSION ARCH
+      install_kubelet() {
+        local url=$release_url/$1/bin/linux/$2/kubelet checksum
         checksum=$(fetch "$url.sha256")
         download "$url" "${checksum%% *}" "$kubelet_bin"
-      }
-
-      # The host's own containerd settings, changed only where a kubelet needs it: the CRI plugin on, systemd's
-      # cgroups, and CNI plugins in /opt/cni/bin, where network add-ons put them and Debian does not look.
-      for_kubernetes() {
-        local cgroups='/runtimes\.runc\.options\]/a SystemdCgroup = true'
-        [[ $1 != *SystemdCgroup* ]] || cgroups='s/SystemdCgroup = false/SystemdCgroup = true/'
-        sed -E -e '/^disabled_plugins.*cri/c disabled_plugins = []' -e '/bin_dirs? =/s#/usr/lib/cni#/opt/cni/bin#' \
-          -e "$cgroups" <<<"$1"
-      }
-
-      # A second containerd from the same binary, which shares no file or socket with the first.
-      configure_private_containerd() {
-        mkdir -p "${private_config%/*}"
-        for_kubernetes "$1" | sed -E -e '/^imports =/d' -e 's#/run/nri/#/run/kpssh-containerd/nri/#' \
-          -e '/^\[(debug|grpc|metrics|ttrpc)\]/,/^$/s/(address = ).*/\1""/' >"$private_config"
-        cat >"$private_unit" <<EOF
-      [Unit]
-      Description=containerd for Kubernetes (kpssh)
-      After=network.target
-
-      [Service]
-      Type=notify
-      ExecStart=$(command -v containerd) --config $private_config --root /var/lib/kpssh-containerd \\
-        --state /run/kpssh-containerd --address /run/kpssh-containerd/containerd.sock
-      Restart=always
-      Delegate=yes
-      KillMode=process
-      TasksMax=infinity
-      OOMScoreAdjust=-999
-
-      [Install]
-      WantedBy=multi-user.target
-      EOF
-      }
-
-      configure_containerd() {
-        local current wanted plugin
-        current=$(containerd config dump)
-        wanted=$(for_kubernetes "$current")
-        if [[ -e $private_unit ]] || containerd_is_shared; then
-          configure_private_containerd "$current"
-        elif [[ $wanted != "$current" ]]; then
-          mkdir -p "${system_config%/*}"
-          touch "$system_config"
-          [[ -e $system_config.before-kpssh ]] || cp -p "$system_config" "$system_config.before-kpssh"
-          systemctl stop containerd # first, so that it cannot be left running on the old settings
-          put "$system_config" 644 <<<"$wanted"
-        fi
-        mkdir -p /opt/cni/bin
-        for plugin in /usr/lib/cni/*; do
-          [[ ! -f $plugin || -e /opt/cni/bin/${plugin##*/} ]] || cp "$plugin" /opt/cni/bin/
-        done
       }
 
       install_unit() {
@@ -437,11 +500,15 @@ spec:
       }
 
       umask 022
-      [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+      [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
       ! foreign_kubelet_runs || die "a kubelet that kpssh did not start runs on this host: stop it first"
+      check_values
+      arch=$(architecture)
       install_packages
-      install_kubelet
-      configure_containerd
+      kubelet_version=$(wanted_version)
+      check_cgroups "" "$kubelet_version"
+      install_kubelet "$kubelet_version" "$arch"
+      install_containerd "$kubelet_version" "$arch"
       install_unit
       systemctl daemon-reload
       sync -f /etc /opt
@@ -457,6 +524,12 @@ spec:
       die() {
         printf '%s\n' "$*" >&2
         exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
       }
 
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
@@ -489,7 +562,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -503,23 +576,23 @@ spec:
       }
 
       check_userland() {
-        [[ $(getconf LONG_BIT) == 64 ]] || die "this board runs a 32-bit system: install a 64-bit image"
+        [[ $(getconf LONG_BIT) == 64 ]] || unfit "this board runs a 32-bit system: install a 64-bit image"
       }
 
       # check_memory_cgroup CGROUP_DIRECTORY
       check_memory_cgroup() {
         [[ -d $1/memory ]] || grep -qsw memory "$1/cgroup.controllers" ||
-          die "the memory cgroup is off: add cgroup_enable=memory cgroup_memory=1 to cmdline.txt, and reboot"
+          unfit "the memory cgroup is off: add cgroup_enable=memory cgroup_memory=1 to cmdline.txt, and reboot"
       }
 
       # check_card DIRECTORY MEBIBYTES
       check_card() {
         local free
-        [[ -w $1 ]] || die "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
+        [[ -w $1 ]] || unfit "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
         [[ $(findmnt -no SOURCE -T "$1") != overlayroot ]] ||
-          die "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
+          unfit "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
         free=$(df -Pk "$1" | awk 'NR == 2 {printf "%d", $4 / 1024}')
-        ((free >= $2)) || die "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
+        ((free >= $2)) || unfit "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
       }
 
       # check_supply HWMON_DIRECTORY
@@ -562,6 +635,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -592,7 +671,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -612,6 +691,7 @@ spec:
       node_dir=/etc/kubernetes/kpssh
       private_unit=/etc/systemd/system/kpssh-containerd.service
       private_config=/etc/kpssh/containerd.toml
+      fetched_containerd=/opt/kpssh/containerd
       system_config=/etc/containerd/config.toml
 
       kubelet_is_ours() {
@@ -661,6 +741,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -691,7 +777,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -719,7 +805,7 @@ spec:
           put "$1$resolv" 644 <<<"$others"
           return
         fi
-        die "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
+        unfit "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
       }
 
       # check_cgroups ROOT KUBELET_VERSION
@@ -727,7 +813,7 @@ spec:
         local minor=${2#v1.}
         ((${minor%%.*} >= 35)) || return 0
         [[ -e $1/sys/fs/cgroup/cgroup.controllers ]] || grep -qrsE 'failCgroupV1"?: *false' "$1/etc/kubernetes/kubelet.conf.d" ||
-          die "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
+          unfit "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
       }
       # Sets `cpu`, `memory` and `threshold`. Allocatable is what the machine has, less huge pages, the reserve
       # and the eviction threshold. So the reserve is whatever makes that come out at the promise; a host with
@@ -930,6 +1016,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -960,7 +1052,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -980,6 +1072,7 @@ spec:
       node_dir=/etc/kubernetes/kpssh
       private_unit=/etc/systemd/system/kpssh-containerd.service
       private_config=/etc/kpssh/containerd.toml
+      fetched_containerd=/opt/kpssh/containerd
       system_config=/etc/containerd/config.toml
 
       kubelet_is_ours() {
@@ -1022,7 +1115,7 @@ spec:
       }
       # Under either cgroup driver, on cgroup v2 or v1. A cluster nested in a container lies deeper, and is safe.
       pod_processes() {
-        grep -rhs --include=cgroup.procs '^[1-9]' /sys/fs/cgroup{,/pids}/kubepods{,.slice} || true
+        find /sys/fs/cgroup{,/pids}/kubepods{,.slice} -name cgroup.procs -exec grep -h '^[1-9]' {} + 2>/dev/null || true
       }
 
       pods_run() { [[ -n $(pod_processes) ]]; }
@@ -1050,11 +1143,61 @@ spec:
         wait_while 10 shims pgrep # a running containerd tidies up after them
         shims pkill -KILL || true
       }
+      # The packet rules that a node leaves behind. On a host that stays on they would go on taking its ports.
+
+      # The ids of the sandboxes of the containerd at `runtime_socket`. Read them before the sandboxes end.
+      sandbox_ids() {
+        local each state=${runtime_socket:?}
+        for each in "${state%/*}"/io.containerd.grpc.v1.cri/sandboxes/*; do
+          [[ ! -d $each ]] || printf '%s ' "${each##*/}"
+        done
+      }
+
+      # removals SANDBOX_IDS turns the output of iptables-save into input for iptables-restore --noflush.
+      # Podman and nerdctl make CNI chains too, so only those of our sandboxes go. KUBE-FIREWALL stays, because it
+      # guards the host's loopback services for as long as kube-proxy's route_localnet is set.
+      removals() {
+        awk -v ids="$1" '
+          function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
+          function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
+          BEGIN { split(ids, id, " ") }
+          /^\*/ { table = $0; count = 0; split("", ours) }
+          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          /^-A / {
+            rules[++count] = $0
+            if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
+          }
+          /^COMMIT/ {
+            jumps = flushes = deletions = ""
+            for (i = 1; i <= count; i++) {
+              split(rules[i], word, " ")
+              if (!(word[2] in ours) && (target(rules[i]) in ours)) jumps = jumps "-D" substr(rules[i], 3) "\n"
+            }
+            for (chain in ours) { flushes = flushes "-F " chain "\n"; deletions = deletions "-X " chain "\n" }
+            if (flushes != "") print table "\n" jumps flushes deletions "COMMIT"
+          }'
+      }
+
+      # delete_packet_rules SANDBOX_IDS. kube-proxy brings its own iptables, which may use either backend.
+      delete_packet_rules() {
+        local tool changes family
+        for tool in ip{,6}tables{-nft,-legacy,}; do
+          changes=$("$tool-save" 2>/dev/null | removals "$1") || continue
+          [[ -z $changes ]] || "$tool-restore" --noflush <<<"$changes" ||
+            echo "warning: some of the node's $tool rules stay until the next boot" >&2
+        done
+        for family in ip ip6; do
+          nft delete table "$family" kube-proxy 2>/dev/null || true # few hosts have nft, or this table
+        done
+      }
 
       # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
       unfinished=()
       attempt() { "$@" || unfinished+=("\`$*\`"); }
       check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
+      # With -c, umount does not look into a mount that hangs. BusyBox lacks that option.
+      detach() { umount -cl "$1" 2>/dev/null || umount -l "$1"; }
 
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
@@ -1064,7 +1207,7 @@ spec:
           folder=$(readlink -f "$folder") # it may be on another disk
           while read -r target; do
             printf -v target %b "$target"
-            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+            [[ $target != "$folder"/* ]] || attempt detach "$target"
           done < <(findmnt -rno TARGET | sort -r)
         done
       }
@@ -1092,11 +1235,22 @@ spec:
         done
       }
 
+      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
+      remove() {
+        local each
+        for each; do
+          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+        done
+      }
+
       end_pods() {
+        local sandboxes
+        sandboxes=$(sandbox_ids)
         (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        delete_packet_rules "$sandboxes"
+        attempt remove /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
@@ -1162,6 +1316,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -1192,7 +1352,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -1206,23 +1366,23 @@ spec:
       }
 
       check_userland() {
-        [[ $(getconf LONG_BIT) == 64 ]] || die "this board runs a 32-bit system: install a 64-bit image"
+        [[ $(getconf LONG_BIT) == 64 ]] || unfit "this board runs a 32-bit system: install a 64-bit image"
       }
 
       # check_memory_cgroup CGROUP_DIRECTORY
       check_memory_cgroup() {
         [[ -d $1/memory ]] || grep -qsw memory "$1/cgroup.controllers" ||
-          die "the memory cgroup is off: add cgroup_enable=memory cgroup_memory=1 to cmdline.txt, and reboot"
+          unfit "the memory cgroup is off: add cgroup_enable=memory cgroup_memory=1 to cmdline.txt, and reboot"
       }
 
       # check_card DIRECTORY MEBIBYTES
       check_card() {
         local free
-        [[ -w $1 ]] || die "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
+        [[ -w $1 ]] || unfit "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
         [[ $(findmnt -no SOURCE -T "$1") != overlayroot ]] ||
-          die "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
+          unfit "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
         free=$(df -Pk "$1" | awk 'NR == 2 {printf "%d", $4 / 1024}')
-        ((free >= $2)) || die "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
+        ((free >= $2)) || unfit "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
       }
 
       # check_supply HWMON_DIRECTORY
@@ -1272,6 +1432,12 @@ spec:
         exit 1
       }
 
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
       # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
       # would mean something. The message never shows the value, which may be a secret.
       expect() {
@@ -1302,7 +1468,7 @@ spec:
 
       # refuse_units UNIT...
       refuse_units() {
-        [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
         ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
       }
 
@@ -1322,6 +1488,7 @@ spec:
       node_dir=/etc/kubernetes/kpssh
       private_unit=/etc/systemd/system/kpssh-containerd.service
       private_config=/etc/kpssh/containerd.toml
+      fetched_containerd=/opt/kpssh/containerd
       system_config=/etc/containerd/config.toml
 
       kubelet_is_ours() {
@@ -1364,7 +1531,7 @@ spec:
       }
       # Under either cgroup driver, on cgroup v2 or v1. A cluster nested in a container lies deeper, and is safe.
       pod_processes() {
-        grep -rhs --include=cgroup.procs '^[1-9]' /sys/fs/cgroup{,/pids}/kubepods{,.slice} || true
+        find /sys/fs/cgroup{,/pids}/kubepods{,.slice} -name cgroup.procs -exec grep -h '^[1-9]' {} + 2>/dev/null || true
       }
 
       pods_run() { [[ -n $(pod_processes) ]]; }
@@ -1392,11 +1559,61 @@ spec:
         wait_while 10 shims pgrep # a running containerd tidies up after them
         shims pkill -KILL || true
       }
+      # The packet rules that a node leaves behind. On a host that stays on they would go on taking its ports.
+
+      # The ids of the sandboxes of the containerd at `runtime_socket`. Read them before the sandboxes end.
+      sandbox_ids() {
+        local each state=${runtime_socket:?}
+        for each in "${state%/*}"/io.containerd.grpc.v1.cri/sandboxes/*; do
+          [[ ! -d $each ]] || printf '%s ' "${each##*/}"
+        done
+      }
+
+      # removals SANDBOX_IDS turns the output of iptables-save into input for iptables-restore --noflush.
+      # Podman and nerdctl make CNI chains too, so only those of our sandboxes go. KUBE-FIREWALL stays, because it
+      # guards the host's loopback services for as long as kube-proxy's route_localnet is set.
+      removals() {
+        awk -v ids="$1" '
+          function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
+          function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
+          BEGIN { split(ids, id, " ") }
+          /^\*/ { table = $0; count = 0; split("", ours) }
+          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          /^-A / {
+            rules[++count] = $0
+            if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
+          }
+          /^COMMIT/ {
+            jumps = flushes = deletions = ""
+            for (i = 1; i <= count; i++) {
+              split(rules[i], word, " ")
+              if (!(word[2] in ours) && (target(rules[i]) in ours)) jumps = jumps "-D" substr(rules[i], 3) "\n"
+            }
+            for (chain in ours) { flushes = flushes "-F " chain "\n"; deletions = deletions "-X " chain "\n" }
+            if (flushes != "") print table "\n" jumps flushes deletions "COMMIT"
+          }'
+      }
+
+      # delete_packet_rules SANDBOX_IDS. kube-proxy brings its own iptables, which may use either backend.
+      delete_packet_rules() {
+        local tool changes family
+        for tool in ip{,6}tables{-nft,-legacy,}; do
+          changes=$("$tool-save" 2>/dev/null | removals "$1") || continue
+          [[ -z $changes ]] || "$tool-restore" --noflush <<<"$changes" ||
+            echo "warning: some of the node's $tool rules stay until the next boot" >&2
+        done
+        for family in ip ip6; do
+          nft delete table "$family" kube-proxy 2>/dev/null || true # few hosts have nft, or this table
+        done
+      }
 
       # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
       unfinished=()
       attempt() { "$@" || unfinished+=("\`$*\`"); }
       check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
+      # With -c, umount does not look into a mount that hangs. BusyBox lacks that option.
+      detach() { umount -cl "$1" 2>/dev/null || umount -l "$1"; }
 
       # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
       unmount_volumes() {
@@ -1406,7 +1623,7 @@ spec:
           folder=$(readlink -f "$folder") # it may be on another disk
           while read -r target; do
             printf -v target %b "$target"
-            [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+            [[ $target != "$folder"/* ]] || attempt detach "$target"
           done < <(findmnt -rno TARGET | sort -r)
         done
       }
@@ -1434,11 +1651,22 @@ spec:
         done
       }
 
+      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
+      remove() {
+        local each
+        for each; do
+          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+        done
+      }
+
       end_pods() {
+        local sandboxes
+        sandboxes=$(sandbox_ids)
         (stop_containers) || unfinished+=("stopping the containers")
         unmount_volumes
         delete_pod_devices
-        attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+        delete_packet_rules "$sandboxes"
+        attempt remove /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
       }
 
       # Disables first, so that a power cut between the two cannot bring the unit back.
@@ -1497,5 +1725,5 @@ spec:
       if [[ -e $system_config.before-kpssh ]] && ! foreign_kubelet_runs; then
         mv "$system_config.before-kpssh" "$system_config"
       fi
-      rm -f "$kubelet_bin" "$kubelet_bin.new" /etc/kpssh/resolv.conf
+      rm -rf "$fetched_containerd" "$kubelet_bin" "$kubelet_bin.new" /etc/kpssh/resolv.conf
       systemctl daemon-reload

@@ -7,6 +7,12 @@ die() {
   exit 1
 }
 
+# For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+unfit() {
+  printf '%s\n' "$*" >&2
+  exit 78
+}
+
 # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
 # would mean something. The message never shows the value, which may be a secret.
 expect() {
@@ -37,7 +43,7 @@ node_ip() {
 
 # refuse_units UNIT...
 refuse_units() {
-  [[ -d /run/systemd/system ]] || die "this profile needs systemd"
+  [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
   ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
 }
 

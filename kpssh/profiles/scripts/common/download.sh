@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 fetch() {
-  command -v curl >/dev/null || die "this host lacks curl: install it"
+  command -v curl >/dev/null || unfit "this host lacks curl: install it"
   curl -fsSL --retry 3 --connect-timeout 15 --proto '=http,https' "$@" ||
     die "could not fetch ${*: -1}: check the version and URL in the vars, and the host's way out"
 }

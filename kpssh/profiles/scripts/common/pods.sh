@@ -1,10 +1,14 @@
 # shellcheck shell=bash
 source ../common/containers.sh
+source ../common/packet_rules.sh
 
 # A damaged host fails some steps. The others still run, and `check_left` then fails the phase.
 unfinished=()
 attempt() { "$@" || unfinished+=("\`$*\`"); }
 check_left() { ((!${#unfinished[@]})) || die "all else is done, but these failed: ${unfinished[*]}"; }
+
+# With -c, umount does not look into a mount that hangs. BusyBox lacks that option.
+detach() { umount -cl "$1" 2>/dev/null || umount -l "$1"; }
 
 # Only unmounts. The next kubelet deletes the directories, and knows which of them hold someone's data.
 unmount_volumes() {
@@ -14,7 +18,7 @@ unmount_volumes() {
     folder=$(readlink -f "$folder") # it may be on another disk
     while read -r target; do
       printf -v target %b "$target"
-      [[ $target != "$folder"/* ]] || attempt umount -cl "$target"
+      [[ $target != "$folder"/* ]] || attempt detach "$target"
     done < <(findmnt -rno TARGET | sort -r)
   done
 }
@@ -42,11 +46,22 @@ delete_pod_devices() {
   done
 }
 
+# remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
+remove() {
+  local each
+  for each; do
+    [[ ! -e $each ]] || find "$each" -xdev -delete || return
+  done
+}
+
 end_pods() {
+  local sandboxes
+  sandboxes=$(sandbox_ids)
   (stop_containers) || unfinished+=("stopping the containers")
   unmount_volumes
   delete_pod_devices
-  attempt rm -rf --one-file-system /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
+  delete_packet_rules "$sandboxes"
+  attempt remove /run/flannel /var/lib/cni/networks/cbr0 # the old subnet, and its leases
 }
 
 # Disables first, so that a power cut between the two cannot bring the unit back.

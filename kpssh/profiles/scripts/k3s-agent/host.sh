@@ -1,17 +1,19 @@
 # shellcheck shell=bash disable=SC2034
-source ../common/checks.sh
+source ../k3s-agent/settings.sh
 
 k3s=/usr/local/bin/k3s
 unit=/etc/systemd/system/k3s-agent.service
 config=/etc/rancher/k3s/config.yaml.d/90-kpssh.yaml
-agent_dir=/var/lib/rancher/k3s/agent
+data_dir=$(data_directory "")
+agent_dir=$data_dir/agent
 runtime_socket=/run/k3s/containerd/containerd.sock
 source ../common/kubelets.sh
 other_kubelets_than k3s-agent
 
 # A k3s server shares its binary, its settings and its data directory with the agent.
 refuse_other_k3s() {
-  [[ ! -e /var/lib/rancher/k3s/server/tls ]] || die "this host is a k3s server: remove its SSHHost"
+  [[ ! -e $data_dir/server/tls && ! -e /var/lib/rancher/k3s/server/tls ]] ||
+    unfit "this host is a k3s server: remove its SSHHost"
   [[ -e $config ]] || other_kubelets+=(k3s-agent)
   refuse_units "${other_kubelets[@]}"
 }

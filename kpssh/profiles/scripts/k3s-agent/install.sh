@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # kpssh-phase: install
+# kpssh-pin: KPSSH_VAR_releaseURL
 # Installs a checksummed k3s and its unit, neither enabled nor started. k3s's own installer is not used:
 # it has no checksum, and the k3s-killall.sh that it writes also stops servers and WireGuard links.
 #   k3sVersion  A release such as v1.34.1+k3s1, no newer than the servers'.
@@ -18,7 +19,7 @@ install_k3s() {
     x86_64) arch=amd64 asset=k3s ;;
     aarch64 | arm64) arch=arm64 asset=k3s-arm64 ;;
     armv7* | armv8l) arch=arm asset=k3s-armhf ;;
-    *) die "k3s is not built for $(uname -m)" ;;
+    *) unfit "k3s is not built for $(uname -m)" ;;
   esac
   url=${url%/}/${version/+/%2B}
   sums=$(fetch "$url/sha256sum-$arch.txt")

@@ -52,7 +52,7 @@ write_config() {
   {
     printf '%s: "%s"\n' server "$KPSSH_CLUSTER_ENDPOINT" node-name "$KPSSH_NODE_NAME"
     printf "token: '%s'\n" "${token//$quote/$quote$quote}"
-    [[ -z $(node_ip) ]] || printf 'node-ip: "%s"\n' "$(node_ip)"
+    network_settings ""
     list node-label "${labels[@]}"
     list node-taint "${taints[@]}"
     list kubelet-arg "${flags[@]}"

@@ -10,9 +10,9 @@ source ../common/pods.sh
 clear_runtime() {
   local target
   while read -r target; do
-    [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || attempt umount -cl "$(printf %b "$target")"
+    [[ ! $target =~ ^/run/(k3s/|netns/cni-) ]] || attempt detach "$(printf %b "$target")"
   done < <(findmnt -rno TARGET | sort -r)
-  attempt rm -rf --one-file-system /run/k3s /run/netns/cni-*
+  attempt remove /run/k3s /run/netns/cni-*
 }
 
 if [[ -e $config ]] || grep -qsF '(kpssh)' "$unit"; then

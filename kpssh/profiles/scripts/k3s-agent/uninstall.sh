@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # kpssh-phase: uninstall
-# Leaves, then removes k3s and its images. Local volumes under /var/lib/rancher/k3s/storage stay, and so
-# does a k3s that was here before kpssh.
+# Leaves, then removes k3s and its images. Local volumes stay, and so does
+# a k3s that was here before kpssh.
 set -euo pipefail
 source ../k3s-agent/leave.sh
 
@@ -10,7 +10,7 @@ if grep -qsF '(kpssh)' "$unit"; then
   if [[ -e $unit.before-kpssh ]]; then
     mv "$unit.before-kpssh" "$unit"
   else
-    rm -rf --one-file-system "$agent_dir" /var/lib/rancher/k3s/data "$k3s" "$k3s.new"
+    remove "$agent_dir" "$data_dir/data" "$k3s" "$k3s.new"
     rm "$unit"
   fi
   systemctl daemon-reload

@@ -13,7 +13,7 @@ refuse_units "${other_kubelets[@]}"
 is_registered() { grep -qs '"mi-' "$registration"; }
 
 if is_registered && ! grep -qF "\"$region\"" "$registration"; then
-  die "this host is registered with SSM in another region than $region: run kpssh host uninstall first"
+  unfit "this host is registered with SSM in another region than $region: run kpssh host uninstall first"
 fi
 
 # with_config ARGUMENT... runs nodeadm with a NodeConfig that lives in memory, and only for as long.

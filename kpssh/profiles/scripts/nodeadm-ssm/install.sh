@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # kpssh-phase: install
+# kpssh-pin: KPSSH_VAR_releaseURL KPSSH_VAR_clusterName KPSSH_VAR_region KPSSH_SECRET_ACTIVATIONID
 # Installs nodeadm and its components, and registers with SSM. Starts no kubelet, so nothing is billed.
 #   clusterName, region, k8sVersion  The EKS cluster.
 #   nodeadmVersion                   A release such as v1.0.12. Default latest.
@@ -15,7 +16,7 @@ install_nodeadm() {
   case $(uname -m) in
     x86_64) arch=amd64 ;;
     aarch64 | arm64) arch=arm64 ;;
-    *) die "nodeadm is not built for $(uname -m): use a 64-bit system" ;;
+    *) unfit "nodeadm is not built for $(uname -m): use a 64-bit system" ;;
   esac
   url=${url%/}/${KPSSH_VAR_nodeadmVersion:-latest}/bin/linux/$arch/nodeadm
   checksum=$(fetch "$url.sha256")

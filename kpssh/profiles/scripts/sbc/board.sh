@@ -3,23 +3,23 @@
 source ../common/checks.sh
 
 check_userland() {
-  [[ $(getconf LONG_BIT) == 64 ]] || die "this board runs a 32-bit system: install a 64-bit image"
+  [[ $(getconf LONG_BIT) == 64 ]] || unfit "this board runs a 32-bit system: install a 64-bit image"
 }
 
 # check_memory_cgroup CGROUP_DIRECTORY
 check_memory_cgroup() {
   [[ -d $1/memory ]] || grep -qsw memory "$1/cgroup.controllers" ||
-    die "the memory cgroup is off: add cgroup_enable=memory cgroup_memory=1 to cmdline.txt, and reboot"
+    unfit "the memory cgroup is off: add cgroup_enable=memory cgroup_memory=1 to cmdline.txt, and reboot"
 }
 
 # check_card DIRECTORY MEBIBYTES
 check_card() {
   local free
-  [[ -w $1 ]] || die "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
+  [[ -w $1 ]] || unfit "$1 is read-only, as a failing SD card becomes: look at dmesg, and replace the card"
   [[ $(findmnt -no SOURCE -T "$1") != overlayroot ]] ||
-    die "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
+    unfit "the root file system forgets all changes at power-off: turn the overlay off in raspi-config"
   free=$(df -Pk "$1" | awk 'NR == 2 {printf "%d", $4 / 1024}')
-  ((free >= $2)) || die "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
+  ((free >= $2)) || unfit "$1 has $free MiB free and needs $2: grow the root partition, or free some space"
 }
 
 # check_supply HWMON_DIRECTORY

@@ -9,6 +9,7 @@ kubelet_drop_in=$kubelet_unit.d/zz-kpssh.conf
 node_dir=/etc/kubernetes/kpssh
 private_unit=/etc/systemd/system/kpssh-containerd.service
 private_config=/etc/kpssh/containerd.toml
+fetched_containerd=/opt/kpssh/containerd
 system_config=/etc/containerd/config.toml
 
 kubelet_is_ours() {

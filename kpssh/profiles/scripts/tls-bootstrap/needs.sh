@@ -17,7 +17,7 @@ find_resolv() {
     put "$1$resolv" 644 <<<"$others"
     return
   fi
-  die "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
+  unfit "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
 }
 
 # check_cgroups ROOT KUBELET_VERSION
@@ -25,5 +25,5 @@ check_cgroups() {
   local minor=${2#v1.}
   ((${minor%%.*} >= 35)) || return 0
   [[ -e $1/sys/fs/cgroup/cgroup.controllers ]] || grep -qrsE 'failCgroupV1"?: *false' "$1/etc/kubernetes/kubelet.conf.d" ||
-    die "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
+    unfit "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
 }

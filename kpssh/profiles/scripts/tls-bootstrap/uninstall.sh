@@ -17,5 +17,5 @@ fi
 if [[ -e $system_config.before-kpssh ]] && ! foreign_kubelet_runs; then
   mv "$system_config.before-kpssh" "$system_config"
 fi
-rm -f "$kubelet_bin" "$kubelet_bin.new" /etc/kpssh/resolv.conf
+rm -rf "$fetched_containerd" "$kubelet_bin" "$kubelet_bin.new" /etc/kpssh/resolv.conf
 systemctl daemon-reload
