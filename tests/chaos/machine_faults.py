@@ -70,7 +70,9 @@ def long_partition(world, rng):
 def fail_script(world, rng):
     host, phase = rng.choice(world.hosts), rng.choice(["install", "join", "leave", "leave"])
     if not world.real:
-        stderr = f"made to fail, knowing {'' if phase == 'leave' else world.code}"
+        # A script prints only what it is given. Neither `leave` nor an adopted worker gets the Secret.
+        knows = phase != "leave" and host not in world.workers
+        stderr = f"made to fail, knowing {world.code if knows else ''}"
         world.cluster.sim.set(host, fail={phase: stderr}, half_fail=rng.random() < 0.5)
         return lambda: world.cluster.sim.set(host, fail={})
     # It mends itself, since the host may be off by then.
