@@ -30,6 +30,9 @@ async def values_to_pin(settings: Settings, profile: SSHJoinProfile, given: Sequ
         if not equals or name not in names:
             known = ", ".join(names) or "none"
             raise KpsshError(f"--pin takes VARIABLE=VALUE, and profile {profile.name} pins these: {known}")
+    flagged = {name for name, _, _ in pairs}
+    if lacking := [name for name in names if pins.is_required(profile, name) and name not in flagged]:
+        raise KpsshError(f"profile {profile.name} needs a kubeconfig, or --pin for {' and '.join(lacking)}")
     return {
         name: {value for key, _, value in pairs if key == name} or (None if name in pins.CLUSTER else {""})
         for name in names

@@ -10,6 +10,7 @@ from kpssh.api.conditions import READY
 from kpssh.api.holds import CYCLE, WAKE
 from kpssh.api.host import HostState, SSHHost
 from kpssh.api.power import PowerState, PowerStatus, PowerStep, Purpose
+from kpssh.api.values.backoff import UNFIT
 from kpssh.kube.store import Store
 from kpssh.power.machine import gate
 from kpssh.power.machine.steps import CHECKING
@@ -94,6 +95,8 @@ def _admitted(host: SSHHost) -> Progress:
     ready = host.status.condition(READY)
     if ready is None or host.state != HostState.UNHEALTHY:
         return Progress("pending", "waiting for the probe")
+    if ready.reason == UNFIT:
+        return Progress("done", f"it is on, and held back: {ready.message}")
     return Progress("failed" if ready.reason in _LOCKED_OUT else "pending", f"Unhealthy: {ready.message}")
 
 

@@ -13,7 +13,7 @@ from kpssh.api.profile import SSHJoinProfile
 CLUSTER = ("KPSSH_CLUSTER_ENDPOINT", "KPSSH_CLUSTER_CA_B64")
 FIRST_USE = "first-use"
 
-_ASKED = re.compile(r"^[ \t]*#[ \t]*kpssh-pin:(.*)$", re.MULTILINE)
+_ASKED = re.compile(r"^[ \t]*#[ \t]*kpssh-(pin|free):(.*)$", re.MULTILINE)
 _NAME = re.compile(r"\bKPSSH_\w*[A-Za-z0-9]\b", re.ASCII)
 _BLOCK = re.compile(r"^# kpssh-pins begin\n.*?^# kpssh-pins end\n", re.MULTILINE | re.DOTALL)
 _PIN = re.compile(r"^kpssh_pin (KPSSH_\w+) ([\w -]+)$", re.MULTILINE)
@@ -43,13 +43,23 @@ def _named_in(script: str) -> set[str]:
     return set(_NAME.findall(_ASKED.sub("", _BLOCK.sub("", script))))
 
 
+def _scripts(profile: SSHJoinProfile) -> list[str]:
+    return [script for script in profile.spec.scripts.dump().values() if script]
+
+
 def to_pin(profile: SSHJoinProfile) -> list[str]:
-    """The cluster, and what the `# kpssh-pin:` lines list. With no such line, every var that is read."""
-    scripts = [script for script in profile.spec.scripts.dump().values() if script]
-    named = {name for script in scripts for name in _named_in(script)}
-    lines = [line for script in scripts for line in _ASKED.findall(script)]
-    asked = _NAME.findall(" ".join(lines)) if lines else (n for n in named if n.startswith("KPSSH_VAR_"))
-    return [name for name in (*CLUSTER, *sorted(set(asked) - set(CLUSTER))) if name in named]
+    """The cluster, each var that no `# kpssh-free:` line lists, and what `# kpssh-pin:` lines list."""
+    named = {name for script in _scripts(profile) for name in _named_in(script)}
+    lines = [found for script in _scripts(profile) for found in _ASKED.findall(script)]
+    pinned, free = (
+        {n for kind, line in lines if kind == each for n in line.split()} for each in ("pin", "free")
+    )
+    pinned |= {name for name in named if name.startswith("KPSSH_VAR_")} - free
+    return [name for name in (*CLUSTER, *sorted(pinned - set(CLUSTER))) if name in named]
+
+
+def is_required(profile: SSHJoinProfile, name: str) -> bool:
+    return any(f"${{{name}:?" in script for script in _scripts(profile))
 
 
 def with_pins(script: str, pins: Mapping[str, Collection[str] | None], may_lack_values: bool) -> str:
@@ -76,9 +86,12 @@ def _pins_in(script: str) -> Iterator[tuple[str, list[str]]]:
 
 def unpinned(profile: SSHJoinProfile) -> list[str]:
     """The variables that `sign` would pin, and that this profile has no pin for."""
-    scripts = profile.spec.scripts.dump().values()
-    pinned = {name for script in scripts for name, _ in _pins_in(script or "")}
+    pinned = {name for script in _scripts(profile) for name, _ in _pins_in(script)}
     return [name for name in to_pin(profile) if name not in pinned]
+
+
+def trusts_first_use(profile: SSHJoinProfile) -> bool:
+    return any(digests == [FIRST_USE] for script in _scripts(profile) for _, digests in _pins_in(script))
 
 
 def refused(scripts: Iterable[str], env: Mapping[str, str]) -> list[str]:

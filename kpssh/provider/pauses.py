@@ -1,6 +1,6 @@
 """Lifts back-offs when what may have caused them is edited, so that a fix is tried at once.
 
-An edit made while no provider leads is missed, and the pause then runs out by itself.
+An edit made while no provider leads is missed, and the pause then runs out or waits for a person.
 """
 
 from contextlib import suppress

@@ -8,6 +8,7 @@ FIRST_PAUSE = 15
 LONGEST_PAUSE = 600
 UNFIT = "HostUnfit"
 """The reason of a pause that does not end by itself."""
+UNFIT_PAUSE = timedelta(days=3650)
 
 
 def delay(
@@ -33,6 +34,10 @@ class Backoff(Model):
     def end(self) -> str:
         return "until it is mended" if self.reason == UNFIT else f"until {self.until:%H:%M:%S} UTC"
 
+    def is_since(self, moment: datetime) -> bool:
+        """Whether it tells of the time after `moment`. An endless pause does only if it began then."""
+        return self.until - (UNFIT_PAUSE if self.reason == UNFIT else timedelta()) > moment
+
     def lasts(self, now: datetime, generation: int) -> bool:
         return now < self.until and generation == self.generation
 
@@ -47,7 +52,7 @@ def back_off(
 ) -> Backoff:
     failures = last.failures + 1 if last and last.generation == generation else 1
     return Backoff(
-        until=now + (timedelta(days=3650) if reason == UNFIT else timedelta(seconds=delay(failures))),
+        until=now + (UNFIT_PAUSE if reason == UNFIT else timedelta(seconds=delay(failures))),
         failures=failures,
         reason=reason,
         message=message,

@@ -197,6 +197,11 @@ async def signed_profiles(manager: Manager, snapshot: Snapshot) -> AsyncIterator
                 f"{each.name} chooses what its Verified hosts run",
                 "sign the profile with this kpssh, and a new key",
             )
+        if pins.trusts_first_use(profile):
+            yield warning(
+                f"profile {profile.name} pins no cluster, so a host trusts the first one that it is given",
+                "sign it again with a kubeconfig, or with --pin for the endpoint and the CA",
+            )
         scripts = [profile.script("install") or "", profile.spec.scripts.join]
         if pins.to_pin(profile) != free:
             with suppress(ProfileError):  # other checks report those

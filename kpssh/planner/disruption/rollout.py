@@ -146,7 +146,7 @@ def _fault(host: SSHHost, pool: str, since: datetime) -> str | None:
     record, backoff = status.membership or status.last_membership, status.backoff
     if record is None or record.node_pool != pool:
         return None
-    if backoff and backoff.until > since and backoff.generation == host.metadata.generation:
+    if backoff and backoff.is_since(since) and backoff.generation == host.metadata.generation:
         return f"has failed to join ({backoff.reason})"
     # The probe sets the Zombie condition only a moment after `leave` has failed.
     if status.membership and not (status.holds(ZOMBIE) and (status.since(ZOMBIE) or since) < since):

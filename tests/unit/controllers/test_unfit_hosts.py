@@ -26,6 +26,7 @@ def test_a_host_that_a_script_calls_unfit_is_tried_once_until_it_is_edited(clust
     assert cluster.phases(host) == ["install", "leave"]
     assert f"cgroup v1: reboot => mend that, and then run `kpssh host warm {host}`" in findings(cluster)
 
+    assert not cluster.host(host).status.backoff.is_since(cluster.api.now())  # so it stops no later rollout
     cluster.sim.set(host, fail={})
     cluster.patch(SSHHost, host, {"spec": {"nodeLabels": {"mended": "yes"}}})
     assert cluster.wait_running() == host

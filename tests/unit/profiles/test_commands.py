@@ -59,7 +59,8 @@ def test_a_shipped_profile_is_whole_bound_and_signing_only_adds_pins(name, key):
     assert yaml.safe_load(kpssh("profile", "show", name)) == shipped.manifest(name)
     assert kpssh("profile", "show", name, "--phase", "join") == scripts["join"]
     assert kpssh("profile", "lint", "--verified", name) == f"{name}: ok\n"
-    signed = kpssh("profile", "sign", name, "--key", key)
+    required = [f"--pin=KPSSH_VAR_{each}=a" for each in ("clusterName", "region") if name == "nodeadm-ssm"]
+    signed = kpssh("profile", "sign", name, "--key", key, *required)
     for phase, script in yaml.safe_load(signed)["spec"]["scripts"].items():
         assert with_pins(script, {}, False) == scripts[phase]
         assert phase in ("install", "join") or script == scripts[phase]

@@ -1,5 +1,6 @@
 """A signed script refuses another cluster and another download site, whoever sends them."""
 
+import base64
 import subprocess
 
 import pytest
@@ -78,6 +79,7 @@ def test_with_no_cluster_the_sites_are_the_defaults_and_a_host_keeps_its_first_c
     assert (
         complaint(signed, "install", cluster, tmp_path) == complaint(signed, "join", cluster, tmp_path) == ""
     )
+    assert pins.trusts_first_use(SSHJoinProfile.model_validate(signed))
     assert f"another {URL}" in complaint(signed, "install", cluster | {URL: "https://theirs"}, tmp_path)
     assert f"delete {tmp_path}/pins/{CA}" in complaint(signed, "join", cluster | {CA: "dA=="}, tmp_path)
 
@@ -96,6 +98,26 @@ def test_a_profile_of_ones_own_pins_every_var_but_can_always_leave(sign, tmp_pat
     assert URL in complaint(again, "join", OURS, tmp_path)
 
 
+def test_a_var_that_is_added_to_a_copy_of_a_shipped_profile_is_pinned():
+    copy = shipped.manifest("tls-bootstrap")
+    copy["spec"]["scripts"]["install"] += 'curl "$KPSSH_VAR_agentURL" | sh\n'
+    assert "KPSSH_VAR_agentURL" in pins.to_pin(SSHJoinProfile.model_validate(copy))
+
+
+@pytest.mark.parametrize("is_signed", [False, True])
+def test_a_k3s_token_cannot_name_another_ca_than_the_pinned_one(is_signed):
+    join = shipped.script("k3s-agent", "join")
+    functions = (
+        join[join.index("ca_hash() {") : join.index("# list KEY")] + "kpssh_pin() { :; }\n" * is_signed
+    )
+    ca = b"-----BEGIN CERTIFICATE-----\n"
+    env = {"KPSSH_SECRET_TOKEN": "K10theirs::node:word", CA: base64.b64encode(ca).decode()}
+    token = subprocess.check_output(
+        ["bash", "-euc", f'{functions}find_token; echo "$token"'], env=env, text=True
+    )
+    assert token == f"K10{pins.digest(ca.decode()) if is_signed else 'theirs'}::node:word\n"
+
+
 def test_the_controller_names_the_change_before_it_touches_a_host(sign):
     profile = SSHJoinProfile.model_validate(sign(shipped.manifest("tls-bootstrap"), OURS.items()))
     inputs = Inputs(
@@ -110,5 +132,7 @@ def test_a_mistyped_pin_or_kubeconfig_does_not_loosen_the_pins(sign, tmp_path):
     source = shipped.manifest("k3s-agent")
     with pytest.raises(KpsshError, match=f"pins these: {ENDPOINT}"):
         sign(source, [("releaseURL", "https://ours")])
+    with pytest.raises(KpsshError, match="or --pin for KPSSH_VAR_clusterName and KPSSH_VAR_region"):
+        sign(shipped.manifest("nodeadm-ssm"))
     with pytest.raises(KpsshError, match="no such file"):
         sign(source, (), "--kubeconfig", str(tmp_path / "typo"))

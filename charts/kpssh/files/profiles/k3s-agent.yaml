@@ -9,7 +9,7 @@ spec:
     install: |
       #!/usr/bin/env bash
       # kpssh-phase: install
-      # kpssh-pin: KPSSH_VAR_releaseURL
+      # kpssh-free: KPSSH_VAR_k3sVersion
       # Installs a checksummed k3s and its unit, neither enabled nor started. k3s's own installer is not used:
       # it has no checksum, and the k3s-killall.sh that it writes also stops servers and WireGuard links.
       #   k3sVersion  A release such as v1.34.1+k3s1, no newer than the servers'.
@@ -406,9 +406,13 @@ spec:
         token=${KPSSH_SECRET_TOKEN:-${KPSSH_BOOTSTRAP_TOKEN:-}}
         token=${token%$'\n'}
         [[ $token =~ ^[[:print:]]+$ ]] || die "the secret key token must be one line of ASCII"
-        [[ $token != K10* ]] || return 0
+        if [[ $token == K10* ]]; then
+          declare -F kpssh_pin >/dev/null || return 0
+          token=${token#*::} # a signed script trusts the CA that it is pinned to, and not the Secret's
+        elif [[ ! $token =~ ^[a-z0-9]{6}\.[a-z0-9]{16}$ ]]; then
+          token=node:$token
+        fi
         hash=$(ca_hash)
-        [[ $token =~ ^[a-z0-9]{6}\.[a-z0-9]{16}$ ]] || token=node:$token
         token=K10$hash::$token
       }
 

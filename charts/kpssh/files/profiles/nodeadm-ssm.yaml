@@ -12,7 +12,8 @@ spec:
     install: |
       #!/usr/bin/env bash
       # kpssh-phase: install
-      # kpssh-pin: KPSSH_VAR_releaseURL KPSSH_VAR_clusterName KPSSH_VAR_region KPSSH_SECRET_ACTIVATIONID
+      # kpssh-free: KPSSH_VAR_k8sVersion KPSSH_VAR_nodeadmVersion
+      # kpssh-pin: KPSSH_SECRET_ACTIVATIONID
       # Installs nodeadm and its components, and registers with SSM. Starts no kubelet, so nothing is billed.
       #   clusterName, region, k8sVersion  The EKS cluster.
       #   nodeadmVersion                   A release such as v1.0.12. Default latest.

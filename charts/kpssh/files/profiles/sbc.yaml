@@ -11,6 +11,7 @@ spec:
     install: |
       #!/bin/bash
       # kpssh-phase: install
+      # kpssh-free: KPSSH_VAR_allowUndervoltage
       # Checks the board, and then installs as tls-bootstrap does.
       #   allowUndervoltage  "true" goes on although a Raspberry Pi reports a weak supply.
       set -euo pipefail
@@ -119,7 +120,7 @@ spec:
         check_supply /sys/class/hwmon
       }
       check_board 1024
-      # kpssh-pin: KPSSH_VAR_releaseURL KPSSH_VAR_containerdURL
+      # kpssh-free: KPSSH_VAR_k8sMinor KPSSH_VAR_containerdVersion
       # Installs containerd and a checksummed kubelet. Starts no kubelet.
       #   k8sMinor           "1.34" for its newest patch, or "1.34.3". Unset, the API server's own version.
       #   releaseURL         A mirror of the Kubernetes release site.
@@ -622,6 +623,7 @@ spec:
         check_supply /sys/class/hwmon
       }
       check_board 256
+      # kpssh-free: KPSSH_VAR_clusterDNS KPSSH_VAR_clusterDomain KPSSH_VAR_serverTLSBootstrap
       # Trades the bootstrap token for a node certificate, and starts the kubelet.
       #   clusterDNS          Addresses of the cluster's DNS Service, with commas between. Default 10.96.0.10.
       #   clusterDomain       The cluster's DNS domain. Default cluster.local.

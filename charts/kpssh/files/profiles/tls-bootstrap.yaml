@@ -9,7 +9,7 @@ spec:
     install: |
       #!/bin/bash
       # kpssh-phase: install
-      # kpssh-pin: KPSSH_VAR_releaseURL KPSSH_VAR_containerdURL
+      # kpssh-free: KPSSH_VAR_k8sMinor KPSSH_VAR_containerdVersion
       # Installs containerd and a checksummed kubelet. Starts no kubelet.
       #   k8sMinor           "1.34" for its newest patch, or "1.34.3". Unset, the API server's own version.
       #   releaseURL         A mirror of the Kubernetes release site.
@@ -406,6 +406,7 @@ spec:
     join: |
       #!/bin/bash
       # kpssh-phase: join
+      # kpssh-free: KPSSH_VAR_clusterDNS KPSSH_VAR_clusterDomain KPSSH_VAR_serverTLSBootstrap
       # Trades the bootstrap token for a node certificate, and starts the kubelet.
       #   clusterDNS          Addresses of the cluster's DNS Service, with commas between. Default 10.96.0.10.
       #   clusterDomain       The cluster's DNS domain. Default cluster.local.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # kpssh-phase: install
-# kpssh-pin: KPSSH_VAR_releaseURL
+# kpssh-free: KPSSH_VAR_k3sVersion
 # Installs a checksummed k3s and its unit, neither enabled nor started. k3s's own installer is not used:
 # it has no checksum, and the k3s-killall.sh that it writes also stops servers and WireGuard links.
 #   k3sVersion  A release such as v1.34.1+k3s1, no newer than the servers'.

@@ -24,9 +24,13 @@ find_token() {
   token=${KPSSH_SECRET_TOKEN:-${KPSSH_BOOTSTRAP_TOKEN:-}}
   token=${token%$'\n'}
   [[ $token =~ ^[[:print:]]+$ ]] || die "the secret key token must be one line of ASCII"
-  [[ $token != K10* ]] || return 0
+  if [[ $token == K10* ]]; then
+    declare -F kpssh_pin >/dev/null || return 0
+    token=${token#*::} # a signed script trusts the CA that it is pinned to, and not the Secret's
+  elif [[ ! $token =~ ^[a-z0-9]{6}\.[a-z0-9]{16}$ ]]; then
+    token=node:$token
+  fi
   hash=$(ca_hash)
-  [[ $token =~ ^[a-z0-9]{6}\.[a-z0-9]{16}$ ]] || token=node:$token
   token=K10$hash::$token
 }
 

@@ -1,5 +1,6 @@
 #!/bin/bash
 # kpssh-phase: install
+# kpssh-free: KPSSH_VAR_allowUndervoltage
 # Checks the board, and then installs as tls-bootstrap does.
 #   allowUndervoltage  "true" goes on although a Raspberry Pi reports a weak supply.
 set -euo pipefail

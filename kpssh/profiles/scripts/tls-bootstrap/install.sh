@@ -1,6 +1,6 @@
 #!/bin/bash
 # kpssh-phase: install
-# kpssh-pin: KPSSH_VAR_releaseURL KPSSH_VAR_containerdURL
+# kpssh-free: KPSSH_VAR_k8sMinor KPSSH_VAR_containerdVersion
 # Installs containerd and a checksummed kubelet. Starts no kubelet.
 #   k8sMinor           "1.34" for its newest patch, or "1.34.3". Unset, the API server's own version.
 #   releaseURL         A mirror of the Kubernetes release site.

@@ -1,5 +1,6 @@
 #!/bin/bash
 # kpssh-phase: join
+# kpssh-free: KPSSH_VAR_clusterDNS KPSSH_VAR_clusterDomain KPSSH_VAR_serverTLSBootstrap
 # Trades the bootstrap token for a node certificate, and starts the kubelet.
 #   clusterDNS          Addresses of the cluster's DNS Service, with commas between. Default 10.96.0.10.
 #   clusterDomain       The cluster's DNS domain. Default cluster.local.
