@@ -132,10 +132,8 @@ def image(
         say(f"Building the host image, Debian {suite}, in {path} (once; a minute or two)")
         rootfs = path / "rootfs"
         # Its own mount namespace: an interrupted build must not leave /dev mounted in the cache.
-        call(
-            *("unshare", "--mount", "mmdebstrap", "--variant=apt", f"--include={packages}"),
-            *("--dpkgopt=force-unsafe-io", *options, suite, rootfs),
-        )
+        flags = ("--variant=apt", f"--include={packages}", "--dpkgopt=force-unsafe-io", *options)
+        call("unshare", "--mount", "mmdebstrap", *flags, suite, rootfs)
         call("chroot", rootfs, "/bin/sh", "-ec", f"PATH=/usr/sbin:/usr/bin:/sbin:/bin{script}")
         applets = call(rootfs / "bin/busybox", "--list").split()
         write_pause_image(rootfs / "opt/pause.tar", (rootfs / "bin/busybox").read_bytes(), applets, ARCH)

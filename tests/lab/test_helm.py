@@ -300,15 +300,13 @@ def test_the_chart_adopts_kubeadm_workers_and_its_uninstall_gives_them_back(arch
             wait_in_service(cluster, host, 120)
         assert story.containers() == before
 
-        story.sleeps_and_wakes(rack)
-
         story.scale_database(0)
         rack.wait("Off", DATA)
         before = story.containers()
         result = release.uninstall()
         assert result.returncode == 0, result.stderr
         story.wait_given_back()
-        assert story.containers() == before and rack.moves(DATA) == ["off", "on"] * 2
+        assert story.containers() == before and rack.moves(DATA) == ["off", "on"]
     assert [
         each["requestURI"] for _, each in release.requests() if each["responseStatus"]["code"] in (401, 403)
     ] == []

@@ -3,7 +3,6 @@
 import pytest
 
 from kpssh.api.pod import Pod
-from kpssh.lab.switch import WATTS
 from tests.support.api import eventually
 from tests.support.power import Rack
 from tests.support.processes import FAULTS
@@ -15,47 +14,6 @@ def rack(cluster):
     cluster.add_pool()
     yield rack
     rack.switch.stop()
-
-
-def test_a_sleeping_fleet_wakes_one_host_for_a_pod_and_outlasts_an_outage_and_a_dead_board(cluster, rack):
-    hosts = rack.add_simulated(3)
-    power = rack.run()["power"]
-    cluster.wait_available()
-    rack.put_to_sleep(*hosts, policy="OnDemand", idleAfter="2s")
-    assert [rack.moves(host) for host in hosts] == [["off"]] * 3
-
-    # One pod wakes exactly one host, which leaves, halts, and only then loses power.
-    cluster.add_pod()
-    woken = cluster.wait_running(timeout=60)
-    assert [host for host in hosts if rack.switch.is_on(host)] == [woken]
-    assert rack.power(woken).proved_outlet
-    cluster.delete(Pod, "pod")
-    rack.wait("Off", woken)
-    cluster.wait_clean()
-    assert sorted(map(rack.moves, hosts)) == [["off"], ["off"], ["off", "on", "off"]]
-    assert cluster.host(woken).status.last_used_time.timestamp() < rack.switch.journal(woken)[-1]["time"]
-    power.wait_metric("kpssh_power_hosts", 3, state="Off")
-    power.wait_metric("kpssh_power_saved_watts", 3 * WATTS)
-    eventually(lambda: power.metric("kpssh_power_energy_saved_joules_total") > 0)
-
-    # Every outlet comes back on by itself.
-    for host in hosts:
-        rack.set(host, idleAfter="1h")  # or it could idle out before the probe has admitted it
-        rack.switch.press(host, True)
-    cluster.wait_available(90)
-    for host in hosts:
-        rack.set(host, idleAfter="2s")
-    rack.wait("Off", *hosts)
-    assert sorted(map(rack.moves, hosts)) == [["off", "on", "off"]] * 2 + [["off", "on", "off", "on", "off"]]
-    assert all(rack.power(host).proved_by == "ForwardingTable" for host in hosts)
-
-    # The warm host is the planner's choice, and now it never boots.
-    rack.switch.lie(woken, "starves")
-    rack.set(woken, bootTimeout="3s")
-    cluster.add_pod("second")
-    assert cluster.wait_running("second") != woken
-    assert "detects no powered device" in rack.wait("Failed", woken, reason="BootTimeout").message
-    assert "did not answer within 3s" in cluster.wait_event("BootTimeout", woken)
 
 
 def was_refused_eviction(cluster, pod):

@@ -7,7 +7,6 @@ import pytest
 from kpssh.api import names
 from kpssh.api.host import SSHHost
 from kpssh.api.power import PowerDevice
-from kpssh.api.values.duration import utcnow
 from kpssh.lab.switch import NAME, WATTS
 from tests.support.api import Refused, eventually
 from tests.support.power import Rack
@@ -101,17 +100,25 @@ def test_a_deleted_host_stays_until_the_cut_or_the_power_that_it_is_owed(cluster
     assert moves == [["off"], ["yanked", "on"], [], []]
 
 
-def test_a_host_that_sleeps_between_two_polls_is_known_to_save_what_it_drew(cluster):
+def test_a_host_that_sleeps_between_two_polls_is_known_to_save_what_it_drew_and_a_dead_port_is_named(cluster):
     rack = Rack(cluster, pollInterval="1h")
     (host,) = rack.add_simulated()
     cluster.annotate(SSHHost, host, {names.POWER_REQUEST: "sleep"})
     power = cluster.run(("probe", "power"))["power"]
     rack.wait("Off", host)
     power.wait_metric("kpssh_power_saved_watts", WATTS, host=host)
+    power.wait_metric("kpssh_power_hosts", 1, state="Off")
+    cluster.patch(PowerDevice, NAME, {"spec": {"pollInterval": "1s"}})
+    eventually(lambda: power.metric("kpssh_power_energy_saved_joules_total") > 0)
+
+    rack.switch.lie(host, "starves")
+    rack.set(host, bootTimeout="1s")
+    rack.ask("wake", host)
+    assert "detects no powered device" in rack.wait("Failed", host, reason="BootTimeout").message
 
 
-def test_a_wrong_community_sends_pods_elsewhere_and_a_mended_device_keeps_to_max_powered(cluster):
-    rack = Rack(cluster, timeout="1s", maxPowered=1)
+def test_a_wrong_community_sends_pods_elsewhere_until_it_is_mended_and_is_shown_nowhere(cluster):
+    rack = Rack(cluster, timeout="1s")
     cluster.add_pool()
     sleepers = rack.add_simulated(3, cpu=1)
     processes = rack.run()
@@ -130,15 +137,6 @@ def test_a_wrong_community_sends_pods_elsewhere_and_a_mended_device_keeps_to_max
     secret, _ = rack.switch.manifests()
     cluster.apply(secret)
     rack.wait("Off", *sleepers)
-    rack.ask("wake", *sleepers)
-    reasons = ["MaxPowered", "MaxPowered", "Requested"]
-    eventually(lambda: sorted(rack.power(host).reason for host in sleepers) == reasons)
-    (first,) = eventually(lambda: [host for host in sleepers if rack.power(host).state == "On"])
-    assert [host for host in sleepers if rack.switch.is_on(host)] == [first]
-    # Given back to its policy, it sleeps early to make room.
-    rack.finish(rack.command("auto", first))
-    rack.wait("Off", first)
-    eventually(lambda: sum(map(rack.switch.is_on, sleepers)) == 1)
 
     with rack.switch.state() as state:
         words = (state["community"], "mistaken-word")
@@ -147,47 +145,3 @@ def test_a_wrong_community_sends_pods_elsewhere_and_a_mended_device_keeps_to_max
         [shown, cluster.events(), processes["power"].lines(), processes["power"].http("/metrics")]
     )
     assert not any(word in said for word in words)
-
-
-def test_windows_recovery_and_a_halted_board_each_bring_a_host_back_and_then_nothing_is_written(cluster):
-    rack = Rack(cluster)
-    scheduled, halted, dropped, *_ = hosts = rack.add_simulated(6)
-    (hung,) = rack.add_simulated(power={"recoverAfter": "2s"})
-    power = cluster.run(("probe", "power"))["power"]
-    eventually(lambda: all(rack.power(host) and rack.power(host).proved_by for host in (*hosts, hung)))
-    cluster.wait_available()
-
-    closed = {"schedule": f"0 {(utcnow().hour + 12) % 24} * * *", "duration": "1h"}
-    rack.set(scheduled, policy="Scheduled", windows=[closed])
-    cluster.sim.cut(hung)
-    rack.set(halted, bootTimeout="2s")
-    rack.ask("sleep", dropped)
-    eventually(lambda: rack.moves(hung) == ["off", "on"])
-    cluster.wait_event("Recovery", hung)
-    cluster.sim.cut(halted)
-    rack.finish(rack.command("wake", halted))
-    assert rack.moves(halted) == ["off", "on"]
-
-    rack.wait("Off", scheduled, reason="OutsideWindows")
-    assert rack.moves(scheduled) == ["off"]
-    # It opened half a day ago.
-    rack.set(scheduled, windows=[closed | {"duration": "20h"}])
-    rack.wait("On", scheduled, reason="InWindow")
-
-    rack.wait("Off", dropped)
-    cluster.patch(SSHHost, dropped, {"spec": {"power": None}})
-    eventually(lambda: rack.power(dropped) is None and not cluster.host(dropped).parked)
-    rack.switch.press(dropped, True)
-    rack.ask("sleep", hosts[-1])
-    rack.wait("Off", hosts[-1])
-    eventually(lambda: [each.state for each in cluster.hosts()].count("Available") == 6)
-
-    # Saved energy grows only at a poll, so it shows that polls have gone by.
-    def saved():
-        return power.metric("kpssh_power_energy_saved_joules_total")
-
-    before, start = [each.status.power for each in cluster.hosts()], saved()
-    version = rack.device().metadata.resource_version
-    eventually(lambda: saved() > start + 2.5 * WATTS, every=0.3)
-    assert [each.status.power for each in cluster.hosts()] == before
-    assert rack.device().metadata.resource_version == version

@@ -35,7 +35,9 @@ def debian_13():
 
 
 def sid():
-    return cache.image(print, "sid", "sudo-rs,rust-coreutils", SUDO_RS + UUTILS, (*OLDER_SYSTEMD, SNAPSHOT))
+    return cache.image(
+        print, "sid", "passwd,sudo-rs,rust-coreutils", SUDO_RS + UUTILS, (*OLDER_SYSTEMD, SNAPSHOT)
+    )
 
 
 def busybox():
