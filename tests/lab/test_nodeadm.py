@@ -29,6 +29,8 @@ ANY_TAINT = [{"operator": "Exists", "effect": "NoSchedule"}]
 def eks(cluster, tmp_path):
     with on_fresh_hosts(cluster, tmp_path, "host-1", "host-2") as stand_ins:
         stand_ins.tell(activation=ACTIVATION)
+        for host in ("host-1", "host-2"):
+            set_swap(cluster.lab, host, "file")
         cluster.run()
         cluster.apply(shipped.manifest("nodeadm-ssm"))
         cluster.add_secret("activation", **ACTIVATION)
@@ -42,6 +44,11 @@ def eks(cluster, tmp_path):
         cluster.add_pool(node_class=node_class, template={"metadata": {"labels": {"old": "label"}}})
         yield stand_ins
         assert CODE not in all_that_was_said(cluster)
+
+
+def set_swap(lab, host, kind):
+    """The lab's hosts would report this machine's."""
+    lab.sh(host, f"cd /usr/local/sbin; printf '#!/bin/sh\\necho {kind}' >swapon; chmod +x swapon")
 
 
 def calls(lab, host="host-1"):
@@ -97,8 +104,15 @@ def test_a_cold_join_uses_one_activation_and_warm_joins_and_upgrades_use_none(cl
 
 def test_warming_makes_no_node_and_an_expired_activation_blocks_only_cold_hosts(cluster, lab, eks):
     cluster.add_real("host-1")
+    cluster.edit(SSHNodeClass, "lab", vars={"nodeadmSkip": "cni-validation"})
+    cluster.wait_available()
+    runtime_settings = lab.sh("host-1", "cat /etc/containerd/config.toml")
+    set_swap(lab, "host-1", "partition")
+    assert "swapoff" in host_command(lab, "warm", "--all").stderr and eks.journal("registered") == []
+    set_swap(lab, "host-1", "file")
     cluster.wait_available()
     assert host_command(lab, "warm", "--all").stdout == "host-1: installed nodeadm-ssm@1\n"
+    assert calls(lab)[-1] == "init --skip run,cni-validation"
     (instance,) = eks.journal("registered")
     assert lab.sh("host-1", "systemctl show -p ExecMainStartTimestampMonotonic --value kubelet") == "0\n"
     assert cluster.nodes() == []
@@ -124,6 +138,7 @@ def test_warming_makes_no_node_and_an_expired_activation_blocks_only_cold_hosts(
     release(cluster, "pod")
     assert host_command(lab, "uninstall", "host-1").stdout == "host-1: uninstalled nodeadm-ssm\n"
     assert eks.journal("deregistered") == [instance]
+    assert lab.sh("host-1", "cat /etc/containerd/config.toml") == runtime_settings
     assert cluster.wait_state("host-1", "Available").status.installed_profile is None
 
 

@@ -16,7 +16,8 @@ HOST = "host-1"
 UNITS = "systemctl is-active kubelet containerd; systemctl is-enabled kubelet containerd"
 RULES = "iptables-save | grep ^-A | sort"
 # A firewall rule, and what Podman adds for a container.
-OWN_RULES = """set -e; iptables -A INPUT -p tcp --dport 9 -j DROP; iptables -t nat -N CNI-0123abcd
+OWN_RULES = """set -e; iptables -N KUBE-ADMIN; iptables -A KUBE-ADMIN -p tcp --dport 9 -j DROP
+    iptables -A INPUT -j KUBE-ADMIN; iptables -t nat -N CNI-0123abcd
     iptables -t nat -A CNI-0123abcd -j MASQUERADE
     iptables -t nat -A POSTROUTING -s 10.88.0.2 -m comment --comment 'name: "podman"' -j CNI-0123abcd"""
 

@@ -82,7 +82,7 @@ while (($#)); do
     install--containerd-source) source=$2 ;;
     install--region) region=$2 ;;
     init--config-source | upgrade--config-source) config=$2 ;;
-    init--skip | upgrade--skip | uninstall--skip) skip=$2 ;;
+    init--skip | upgrade--skip | uninstall--skip) skip=${skip:+$skip,}$2 ;;
     *) fail "$command has no argument $1" ;;
   esac
   shift 2

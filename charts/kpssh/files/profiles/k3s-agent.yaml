@@ -424,7 +424,7 @@ spec:
       }
 
       write_config() {
-        local cpu memory threshold labels taints flags quote="'"
+        local cpu memory threshold labels taints flags network quote="'"
         find_reserve
         IFS=, read -ra labels <<<"${KPSSH_NODE_LABELS:-}"
         IFS=, read -ra taints <<<"${KPSSH_TAINTS:-}"
@@ -435,10 +435,13 @@ spec:
         [[ -z ${KPSSH_MAX_PODS:-} ]] || flags+=("max-pods=$KPSSH_MAX_PODS")
         # k3s's cloud controller would keep the ID, but change the Node's instance type to "k3s".
         [[ -z ${KPSSH_PROVIDER_ID:-} ]] || flags+=("provider-id=$KPSSH_PROVIDER_ID" cloud-provider=)
+        network=$(network_settings "")
+        # Where its cloud controller is disabled, k3s does not hand two addresses on to the kubelet.
+        [[ ! $network =~ node-ip:\ \"(.*,.*)\" ]] || flags+=("node-ip=${BASH_REMATCH[1]}")
         {
           printf '%s: "%s"\n' server "$KPSSH_CLUSTER_ENDPOINT" node-name "$KPSSH_NODE_NAME"
           printf "token: '%s'\n" "${token//$quote/$quote$quote}"
-          network_settings ""
+          echo "$network"
           list node-label "${labels[@]}"
           list node-taint "${taints[@]}"
           list kubelet-arg "${flags[@]}"
@@ -645,9 +648,16 @@ spec:
         awk -v ids="$1" '
           function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
           function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
-          BEGIN { split(ids, id, " ") }
+          BEGIN {
+            split(ids, id, " ")
+            proxy = "(EXTERNAL-)?SERVICES|NODEPORTS|FORWARD|POSTROUTING|MARK-(MASQ|DROP)|PROXY-(FIREWALL|CANARY)"
+            proxy = proxy "|KUBELET-CANARY|IPTABLES-HINT|(SVC|SVL|EXT|FW|SEP|XLB)-[A-Z2-7]+"
+            proxy = proxy "|NODE-PORT|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS-(OUT-)?FILTER"
+            router = "ROUTER-(INPUT|FORWARD|OUTPUT|SERVICES|HAIRPIN)|NWPLCY-[A-Z2-7]+|POD-FW-[A-Z2-7]+"
+            known = "^:(KUBE-(" proxy "|" router ")|FLANNEL-(FWD|POSTRTG))$"
+          }
           /^\*/ { table = $0; count = 0; split("", ours) }
-          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          $1 ~ known { ours[substr($1, 2)] = 1 }
           /^-A / {
             rules[++count] = $0
             if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
@@ -720,13 +730,23 @@ spec:
         done
       }
 
-      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
-      remove() {
-        local each
+      # remove PATH... leaves whatever is mounted there or below. `rm --one-file-system` would empty a bind mount.
+      remove() (
+        shopt -s dotglob nullglob
+        mounts=$(findmnt -rno TARGET) || exit
+        printf -v mounts '\n%b\n' "$mounts"
         for each; do
-          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+          if [[ -L $each || ! -d $each ]]; then
+            rm -f "$each"
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"$'\n'* ]]; then
+            echo "warning: $each stays, because it is a mount point" >&2
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"/* ]]; then
+            remove "$each"/*
+          else
+            rm -rf "$each"
+          fi || exit
         done
-      }
+      )
 
       end_pods() {
         local sandboxes
@@ -974,9 +994,16 @@ spec:
         awk -v ids="$1" '
           function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
           function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
-          BEGIN { split(ids, id, " ") }
+          BEGIN {
+            split(ids, id, " ")
+            proxy = "(EXTERNAL-)?SERVICES|NODEPORTS|FORWARD|POSTROUTING|MARK-(MASQ|DROP)|PROXY-(FIREWALL|CANARY)"
+            proxy = proxy "|KUBELET-CANARY|IPTABLES-HINT|(SVC|SVL|EXT|FW|SEP|XLB)-[A-Z2-7]+"
+            proxy = proxy "|NODE-PORT|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS-(OUT-)?FILTER"
+            router = "ROUTER-(INPUT|FORWARD|OUTPUT|SERVICES|HAIRPIN)|NWPLCY-[A-Z2-7]+|POD-FW-[A-Z2-7]+"
+            known = "^:(KUBE-(" proxy "|" router ")|FLANNEL-(FWD|POSTRTG))$"
+          }
           /^\*/ { table = $0; count = 0; split("", ours) }
-          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          $1 ~ known { ours[substr($1, 2)] = 1 }
           /^-A / {
             rules[++count] = $0
             if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
@@ -1049,13 +1076,23 @@ spec:
         done
       }
 
-      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
-      remove() {
-        local each
+      # remove PATH... leaves whatever is mounted there or below. `rm --one-file-system` would empty a bind mount.
+      remove() (
+        shopt -s dotglob nullglob
+        mounts=$(findmnt -rno TARGET) || exit
+        printf -v mounts '\n%b\n' "$mounts"
         for each; do
-          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+          if [[ -L $each || ! -d $each ]]; then
+            rm -f "$each"
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"$'\n'* ]]; then
+            echo "warning: $each stays, because it is a mount point" >&2
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"/* ]]; then
+            remove "$each"/*
+          else
+            rm -rf "$each"
+          fi || exit
         done
-      }
+      )
 
       end_pods() {
         local sandboxes

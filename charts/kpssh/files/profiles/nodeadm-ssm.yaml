@@ -12,11 +12,12 @@ spec:
     install: |
       #!/usr/bin/env bash
       # kpssh-phase: install
-      # kpssh-free: KPSSH_VAR_k8sVersion KPSSH_VAR_nodeadmVersion
+      # kpssh-free: KPSSH_VAR_k8sVersion KPSSH_VAR_nodeadmVersion KPSSH_VAR_nodeadmSkip
       # kpssh-pin: KPSSH_SECRET_ACTIVATIONID
       # Installs nodeadm and its components, and registers with SSM. Starts no kubelet, so nothing is billed.
       #   clusterName, region, k8sVersion  The EKS cluster.
-      #   nodeadmVersion                   A release such as v1.0.12. Default latest.
+      #   nodeadmVersion                   A release such as v1.0.19. Default latest.
+      #   nodeadmSkip                      Checks that nodeadm skips, with commas between, such as cni-validation.
       #   releaseURL                       A mirror of nodeadm's releases.
       set -euo pipefail
       # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
@@ -83,6 +84,7 @@ spec:
       state=/var/lib/kpssh/nodeadm
       kubelet_drop_in=/etc/systemd/system/kubelet.service.d/zz-kpssh-nodeadm.conf
       kubelet_flags=/etc/kpssh/nodeadm-kubelet.env
+      containerd_config=/etc/containerd/config.toml # which nodeadm overwrites
       runtime_socket=/run/containerd/containerd.sock
       # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
       kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
@@ -107,6 +109,7 @@ spec:
       expect KPSSH_VAR_clusterName '[0-9A-Za-z][A-Za-z0-9_-]*' 'the name of the EKS cluster'
       expect KPSSH_VAR_region '[a-z]+(-[a-z]+)+-[0-9]+' 'an AWS region such as eu-west-1'
       expect KPSSH_VAR_k8sVersion '[0-9]+\.[0-9]+(\.[0-9]+)?' 'a version such as "1.34"'
+      expect KPSSH_VAR_nodeadmSkip '([a-z-]+-validation(,[a-z-]+-validation)*)?' 'a list such as cni-validation'
       expect_node_values
       cluster=${KPSSH_VAR_clusterName:?} region=${KPSSH_VAR_region:?} version=${KPSSH_VAR_k8sVersion:?}
 
@@ -122,6 +125,10 @@ spec:
       # with_config ARGUMENT... runs nodeadm with a NodeConfig that lives in memory, and only for as long.
       with_config() {
         local LC_ALL=C config=/run/kpssh-nodeadm.json flags='' id code
+        # nodeadm finds this out only after it has used up a registration.
+        [[ $(swapon --noheadings --show=TYPE) != *partition* ]] ||
+          unfit "nodeadm refuses a swap partition or zram: run swapoff -a, and remove it from /etc/fstab"
+        [[ ! -e $containerd_config || -e $containerd_config.before-kpssh ]] || cp -p "$containerd_config"{,.before-kpssh}
         if is_registered; then
           # nodeadm wants the two fields filled in, and does not use them on a registered host.
           id=00000000-0000-0000-0000-000000000000 code=already-registered-with-ssm
@@ -142,7 +149,7 @@ spec:
           "cluster": {"name": "%s", "region": "%s"},
           "hybrid": {"ssm": {"activationId": "%s", "activationCode": "%s"} },
           "kubelet": {"flags": [%s]} } }\n' "$cluster" "$region" "$id" "$code" "$flags" | put "$config" 600
-        "$nodeadm" "$@" --config-source "file://$config" >&2
+        "$nodeadm" "$@" ${KPSSH_VAR_nodeadmSkip:+--skip "$KPSSH_VAR_nodeadmSkip"} --config-source "file://$config" >&2
         rm "$config"
         is_registered || die "nodeadm $1 ended without registering this host with SSM"
       }
@@ -177,7 +184,7 @@ spec:
       install_nodeadm() {
         local url=${KPSSH_VAR_releaseURL:-https://hybrid-assets.eks.amazonaws.com/releases} arch checksum
         expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
-        expect KPSSH_VAR_nodeadmVersion '(latest|v[0-9][0-9A-Za-z.-]*)?' 'a release such as v1.0.12'
+        expect KPSSH_VAR_nodeadmVersion '(latest|v[0-9][0-9A-Za-z.-]*)?' 'a release such as v1.0.19'
         case $(uname -m) in
           x86_64) arch=amd64 ;;
           aarch64 | arm64) arch=arm64 ;;
@@ -276,6 +283,7 @@ spec:
       state=/var/lib/kpssh/nodeadm
       kubelet_drop_in=/etc/systemd/system/kubelet.service.d/zz-kpssh-nodeadm.conf
       kubelet_flags=/etc/kpssh/nodeadm-kubelet.env
+      containerd_config=/etc/containerd/config.toml # which nodeadm overwrites
       runtime_socket=/run/containerd/containerd.sock
       # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
       kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
@@ -300,6 +308,7 @@ spec:
       expect KPSSH_VAR_clusterName '[0-9A-Za-z][A-Za-z0-9_-]*' 'the name of the EKS cluster'
       expect KPSSH_VAR_region '[a-z]+(-[a-z]+)+-[0-9]+' 'an AWS region such as eu-west-1'
       expect KPSSH_VAR_k8sVersion '[0-9]+\.[0-9]+(\.[0-9]+)?' 'a version such as "1.34"'
+      expect KPSSH_VAR_nodeadmSkip '([a-z-]+-validation(,[a-z-]+-validation)*)?' 'a list such as cni-validation'
       expect_node_values
       cluster=${KPSSH_VAR_clusterName:?} region=${KPSSH_VAR_region:?} version=${KPSSH_VAR_k8sVersion:?}
 
@@ -315,6 +324,10 @@ spec:
       # with_config ARGUMENT... runs nodeadm with a NodeConfig that lives in memory, and only for as long.
       with_config() {
         local LC_ALL=C config=/run/kpssh-nodeadm.json flags='' id code
+        # nodeadm finds this out only after it has used up a registration.
+        [[ $(swapon --noheadings --show=TYPE) != *partition* ]] ||
+          unfit "nodeadm refuses a swap partition or zram: run swapoff -a, and remove it from /etc/fstab"
+        [[ ! -e $containerd_config || -e $containerd_config.before-kpssh ]] || cp -p "$containerd_config"{,.before-kpssh}
         if is_registered; then
           # nodeadm wants the two fields filled in, and does not use them on a registered host.
           id=00000000-0000-0000-0000-000000000000 code=already-registered-with-ssm
@@ -335,7 +348,7 @@ spec:
           "cluster": {"name": "%s", "region": "%s"},
           "hybrid": {"ssm": {"activationId": "%s", "activationCode": "%s"} },
           "kubelet": {"flags": [%s]} } }\n' "$cluster" "$region" "$id" "$code" "$flags" | put "$config" 600
-        "$nodeadm" "$@" --config-source "file://$config" >&2
+        "$nodeadm" "$@" ${KPSSH_VAR_nodeadmSkip:+--skip "$KPSSH_VAR_nodeadmSkip"} --config-source "file://$config" >&2
         rm "$config"
         is_registered || die "nodeadm $1 ended without registering this host with SSM"
       }
@@ -484,6 +497,7 @@ spec:
       state=/var/lib/kpssh/nodeadm
       kubelet_drop_in=/etc/systemd/system/kubelet.service.d/zz-kpssh-nodeadm.conf
       kubelet_flags=/etc/kpssh/nodeadm-kubelet.env
+      containerd_config=/etc/containerd/config.toml # which nodeadm overwrites
       runtime_socket=/run/containerd/containerd.sock
       # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
       kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
@@ -551,9 +565,16 @@ spec:
         awk -v ids="$1" '
           function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
           function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
-          BEGIN { split(ids, id, " ") }
+          BEGIN {
+            split(ids, id, " ")
+            proxy = "(EXTERNAL-)?SERVICES|NODEPORTS|FORWARD|POSTROUTING|MARK-(MASQ|DROP)|PROXY-(FIREWALL|CANARY)"
+            proxy = proxy "|KUBELET-CANARY|IPTABLES-HINT|(SVC|SVL|EXT|FW|SEP|XLB)-[A-Z2-7]+"
+            proxy = proxy "|NODE-PORT|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS-(OUT-)?FILTER"
+            router = "ROUTER-(INPUT|FORWARD|OUTPUT|SERVICES|HAIRPIN)|NWPLCY-[A-Z2-7]+|POD-FW-[A-Z2-7]+"
+            known = "^:(KUBE-(" proxy "|" router ")|FLANNEL-(FWD|POSTRTG))$"
+          }
           /^\*/ { table = $0; count = 0; split("", ours) }
-          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          $1 ~ known { ours[substr($1, 2)] = 1 }
           /^-A / {
             rules[++count] = $0
             if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
@@ -626,13 +647,23 @@ spec:
         done
       }
 
-      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
-      remove() {
-        local each
+      # remove PATH... leaves whatever is mounted there or below. `rm --one-file-system` would empty a bind mount.
+      remove() (
+        shopt -s dotglob nullglob
+        mounts=$(findmnt -rno TARGET) || exit
+        printf -v mounts '\n%b\n' "$mounts"
         for each; do
-          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+          if [[ -L $each || ! -d $each ]]; then
+            rm -f "$each"
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"$'\n'* ]]; then
+            echo "warning: $each stays, because it is a mount point" >&2
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"/* ]]; then
+            remove "$each"/*
+          else
+            rm -rf "$each"
+          fi || exit
         done
-      }
+      )
 
       end_pods() {
         local sandboxes
@@ -747,6 +778,7 @@ spec:
       state=/var/lib/kpssh/nodeadm
       kubelet_drop_in=/etc/systemd/system/kubelet.service.d/zz-kpssh-nodeadm.conf
       kubelet_flags=/etc/kpssh/nodeadm-kubelet.env
+      containerd_config=/etc/containerd/config.toml # which nodeadm overwrites
       runtime_socket=/run/containerd/containerd.sock
       # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
       kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
@@ -814,9 +846,16 @@ spec:
         awk -v ids="$1" '
           function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
           function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
-          BEGIN { split(ids, id, " ") }
+          BEGIN {
+            split(ids, id, " ")
+            proxy = "(EXTERNAL-)?SERVICES|NODEPORTS|FORWARD|POSTROUTING|MARK-(MASQ|DROP)|PROXY-(FIREWALL|CANARY)"
+            proxy = proxy "|KUBELET-CANARY|IPTABLES-HINT|(SVC|SVL|EXT|FW|SEP|XLB)-[A-Z2-7]+"
+            proxy = proxy "|NODE-PORT|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS-(OUT-)?FILTER"
+            router = "ROUTER-(INPUT|FORWARD|OUTPUT|SERVICES|HAIRPIN)|NWPLCY-[A-Z2-7]+|POD-FW-[A-Z2-7]+"
+            known = "^:(KUBE-(" proxy "|" router ")|FLANNEL-(FWD|POSTRTG))$"
+          }
           /^\*/ { table = $0; count = 0; split("", ours) }
-          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          $1 ~ known { ours[substr($1, 2)] = 1 }
           /^-A / {
             rules[++count] = $0
             if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
@@ -889,13 +928,23 @@ spec:
         done
       }
 
-      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
-      remove() {
-        local each
+      # remove PATH... leaves whatever is mounted there or below. `rm --one-file-system` would empty a bind mount.
+      remove() (
+        shopt -s dotglob nullglob
+        mounts=$(findmnt -rno TARGET) || exit
+        printf -v mounts '\n%b\n' "$mounts"
         for each; do
-          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+          if [[ -L $each || ! -d $each ]]; then
+            rm -f "$each"
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"$'\n'* ]]; then
+            echo "warning: $each stays, because it is a mount point" >&2
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"/* ]]; then
+            remove "$each"/*
+          else
+            rm -rf "$each"
+          fi || exit
         done
-      }
+      )
 
       end_pods() {
         local sandboxes
@@ -934,4 +983,5 @@ spec:
         "$nodeadm" uninstall >&2 ||
           die "nodeadm uninstall failed. If SSM has deregistered this host, delete $registration and try again"
       fi
+      [[ ! -e $containerd_config.before-kpssh ]] || mv "$containerd_config"{.before-kpssh,}
       rm -rf "$state" "$nodeadm" "$nodeadm.new"

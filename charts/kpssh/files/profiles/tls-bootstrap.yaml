@@ -229,12 +229,14 @@ spec:
       }
       # Chooses and configures the kubelet's containerd. It follows host.sh and download.sh.
 
+      has_containerd_1() { [[ $(containerd --version) =~ \ v?1\.[0-9]+\. ]]; }
+
       # containerd_to_fetch KUBELET_VERSION prints a version, or nothing if the host's own containerd will do.
       containerd_to_fetch() {
         local minor=${1#v1.} asked=${KPSSH_VAR_containerdVersion:-}
         if [[ -n $asked ]]; then
           echo "${asked#v}"
-        elif ((${minor%%.*} >= 36)) && [[ $(containerd --version) =~ \ v?1\.[0-9]+\. ]]; then
+        elif ((${minor%%.*} >= 36)) && has_containerd_1; then
           echo 2.3.6 # the release with long-term support
         fi
       }
@@ -292,13 +294,17 @@ spec:
 
       # install_containerd KUBELET_VERSION ARCH
       install_containerd() {
-        local current wanted version plugin
-        current=$(containerd config dump)
+        local current wanted version plugin show=migrate
+        # In early releases of containerd 2, `dump` leaves out the CRI settings of an older file.
+        ! has_containerd_1 || show=dump
+        current=$(containerd config "$show")
         wanted=$(for_kubernetes "$current")
         version=$(containerd_to_fetch "$1")
         if [[ -n $version ]]; then
           fetch_containerd "$version" "$2"
           configure_private_containerd "$wanted" "$fetched_containerd/bin/containerd"
+          "$fetched_containerd/bin/containerd" --config "$private_config" config dump >/dev/null ||
+            die "containerd $version cannot read the settings of this host's own: choose a newer containerdVersion"
         elif [[ -e $private_unit ]] || containerd_is_shared; then
           configure_private_containerd "$wanted" "$(command -v containerd)"
         elif [[ $wanted != "$current" ]]; then
@@ -946,9 +952,16 @@ spec:
         awk -v ids="$1" '
           function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
           function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
-          BEGIN { split(ids, id, " ") }
+          BEGIN {
+            split(ids, id, " ")
+            proxy = "(EXTERNAL-)?SERVICES|NODEPORTS|FORWARD|POSTROUTING|MARK-(MASQ|DROP)|PROXY-(FIREWALL|CANARY)"
+            proxy = proxy "|KUBELET-CANARY|IPTABLES-HINT|(SVC|SVL|EXT|FW|SEP|XLB)-[A-Z2-7]+"
+            proxy = proxy "|NODE-PORT|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS-(OUT-)?FILTER"
+            router = "ROUTER-(INPUT|FORWARD|OUTPUT|SERVICES|HAIRPIN)|NWPLCY-[A-Z2-7]+|POD-FW-[A-Z2-7]+"
+            known = "^:(KUBE-(" proxy "|" router ")|FLANNEL-(FWD|POSTRTG))$"
+          }
           /^\*/ { table = $0; count = 0; split("", ours) }
-          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          $1 ~ known { ours[substr($1, 2)] = 1 }
           /^-A / {
             rules[++count] = $0
             if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
@@ -1021,13 +1034,23 @@ spec:
         done
       }
 
-      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
-      remove() {
-        local each
+      # remove PATH... leaves whatever is mounted there or below. `rm --one-file-system` would empty a bind mount.
+      remove() (
+        shopt -s dotglob nullglob
+        mounts=$(findmnt -rno TARGET) || exit
+        printf -v mounts '\n%b\n' "$mounts"
         for each; do
-          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+          if [[ -L $each || ! -d $each ]]; then
+            rm -f "$each"
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"$'\n'* ]]; then
+            echo "warning: $each stays, because it is a mount point" >&2
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"/* ]]; then
+            remove "$each"/*
+          else
+            rm -rf "$each"
+          fi || exit
         done
-      }
+      )
 
       end_pods() {
         local sandboxes
@@ -1255,9 +1278,16 @@ spec:
         awk -v ids="$1" '
           function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
           function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
-          BEGIN { split(ids, id, " ") }
+          BEGIN {
+            split(ids, id, " ")
+            proxy = "(EXTERNAL-)?SERVICES|NODEPORTS|FORWARD|POSTROUTING|MARK-(MASQ|DROP)|PROXY-(FIREWALL|CANARY)"
+            proxy = proxy "|KUBELET-CANARY|IPTABLES-HINT|(SVC|SVL|EXT|FW|SEP|XLB)-[A-Z2-7]+"
+            proxy = proxy "|NODE-PORT|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS-(OUT-)?FILTER"
+            router = "ROUTER-(INPUT|FORWARD|OUTPUT|SERVICES|HAIRPIN)|NWPLCY-[A-Z2-7]+|POD-FW-[A-Z2-7]+"
+            known = "^:(KUBE-(" proxy "|" router ")|FLANNEL-(FWD|POSTRTG))$"
+          }
           /^\*/ { table = $0; count = 0; split("", ours) }
-          /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+          $1 ~ known { ours[substr($1, 2)] = 1 }
           /^-A / {
             rules[++count] = $0
             if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1
@@ -1330,13 +1360,23 @@ spec:
         done
       }
 
-      # remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
-      remove() {
-        local each
+      # remove PATH... leaves whatever is mounted there or below. `rm --one-file-system` would empty a bind mount.
+      remove() (
+        shopt -s dotglob nullglob
+        mounts=$(findmnt -rno TARGET) || exit
+        printf -v mounts '\n%b\n' "$mounts"
         for each; do
-          [[ ! -e $each ]] || find "$each" -xdev -delete || return
+          if [[ -L $each || ! -d $each ]]; then
+            rm -f "$each"
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"$'\n'* ]]; then
+            echo "warning: $each stays, because it is a mount point" >&2
+          elif [[ $mounts == *$'\n'"$(readlink -f "$each")"/* ]]; then
+            remove "$each"/*
+          else
+            rm -rf "$each"
+          fi || exit
         done
-      }
+      )
 
       end_pods() {
         local sandboxes

@@ -16,9 +16,16 @@ removals() {
   awk -v ids="$1" '
     function target(rule) { return match(rule, / -[jg] [^ ]+/) ? substr(rule, RSTART + 4, RLENGTH - 4) : "" }
     function of_a_sandbox(rule,   i) { for (i in id) if (index(rule, id[i])) return 1; return 0 }
-    BEGIN { split(ids, id, " ") }
+    BEGIN {
+      split(ids, id, " ")
+      proxy = "(EXTERNAL-)?SERVICES|NODEPORTS|FORWARD|POSTROUTING|MARK-(MASQ|DROP)|PROXY-(FIREWALL|CANARY)"
+      proxy = proxy "|KUBELET-CANARY|IPTABLES-HINT|(SVC|SVL|EXT|FW|SEP|XLB)-[A-Z2-7]+"
+      proxy = proxy "|NODE-PORT|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS-(OUT-)?FILTER"
+      router = "ROUTER-(INPUT|FORWARD|OUTPUT|SERVICES|HAIRPIN)|NWPLCY-[A-Z2-7]+|POD-FW-[A-Z2-7]+"
+      known = "^:(KUBE-(" proxy "|" router ")|FLANNEL-(FWD|POSTRTG))$"
+    }
     /^\*/ { table = $0; count = 0; split("", ours) }
-    /^:(KUBE|FLANNEL)-/ && $1 != ":KUBE-FIREWALL" { ours[substr($1, 2)] = 1 }
+    $1 ~ known { ours[substr($1, 2)] = 1 }
     /^-A / {
       rules[++count] = $0
       if (target($0) ~ /^CNI-(DN-|SN-)?[0-9a-f]+$/ && of_a_sandbox($0)) ours[target($0)] = 1

@@ -46,13 +46,23 @@ delete_pod_devices() {
   done
 }
 
-# remove DIRECTORY... never reaches into what is mounted below. The rm of BusyBox has no option for that.
-remove() {
-  local each
+# remove PATH... leaves whatever is mounted there or below. `rm --one-file-system` would empty a bind mount.
+remove() (
+  shopt -s dotglob nullglob
+  mounts=$(findmnt -rno TARGET) || exit
+  printf -v mounts '\n%b\n' "$mounts"
   for each; do
-    [[ ! -e $each ]] || find "$each" -xdev -delete || return
+    if [[ -L $each || ! -d $each ]]; then
+      rm -f "$each"
+    elif [[ $mounts == *$'\n'"$(readlink -f "$each")"$'\n'* ]]; then
+      echo "warning: $each stays, because it is a mount point" >&2
+    elif [[ $mounts == *$'\n'"$(readlink -f "$each")"/* ]]; then
+      remove "$each"/*
+    else
+      rm -rf "$each"
+    fi || exit
   done
-}
+)
 
 end_pods() {
   local sandboxes

@@ -42,7 +42,7 @@ list() {
 }
 
 write_config() {
-  local cpu memory threshold labels taints flags quote="'"
+  local cpu memory threshold labels taints flags network quote="'"
   find_reserve
   IFS=, read -ra labels <<<"${KPSSH_NODE_LABELS:-}"
   IFS=, read -ra taints <<<"${KPSSH_TAINTS:-}"
@@ -53,10 +53,13 @@ write_config() {
   [[ -z ${KPSSH_MAX_PODS:-} ]] || flags+=("max-pods=$KPSSH_MAX_PODS")
   # k3s's cloud controller would keep the ID, but change the Node's instance type to "k3s".
   [[ -z ${KPSSH_PROVIDER_ID:-} ]] || flags+=("provider-id=$KPSSH_PROVIDER_ID" cloud-provider=)
+  network=$(network_settings "")
+  # Where its cloud controller is disabled, k3s does not hand two addresses on to the kubelet.
+  [[ ! $network =~ node-ip:\ \"(.*,.*)\" ]] || flags+=("node-ip=${BASH_REMATCH[1]}")
   {
     printf '%s: "%s"\n' server "$KPSSH_CLUSTER_ENDPOINT" node-name "$KPSSH_NODE_NAME"
     printf "token: '%s'\n" "${token//$quote/$quote$quote}"
-    network_settings ""
+    echo "$network"
     list node-label "${labels[@]}"
     list node-taint "${taints[@]}"
     list kubelet-arg "${flags[@]}"

@@ -4,6 +4,7 @@ source ../nodeadm-ssm/host.sh
 expect KPSSH_VAR_clusterName '[0-9A-Za-z][A-Za-z0-9_-]*' 'the name of the EKS cluster'
 expect KPSSH_VAR_region '[a-z]+(-[a-z]+)+-[0-9]+' 'an AWS region such as eu-west-1'
 expect KPSSH_VAR_k8sVersion '[0-9]+\.[0-9]+(\.[0-9]+)?' 'a version such as "1.34"'
+expect KPSSH_VAR_nodeadmSkip '([a-z-]+-validation(,[a-z-]+-validation)*)?' 'a list such as cni-validation'
 expect_node_values
 cluster=${KPSSH_VAR_clusterName:?} region=${KPSSH_VAR_region:?} version=${KPSSH_VAR_k8sVersion:?}
 
@@ -19,6 +20,10 @@ fi
 # with_config ARGUMENT... runs nodeadm with a NodeConfig that lives in memory, and only for as long.
 with_config() {
   local LC_ALL=C config=/run/kpssh-nodeadm.json flags='' id code
+  # nodeadm finds this out only after it has used up a registration.
+  [[ $(swapon --noheadings --show=TYPE) != *partition* ]] ||
+    unfit "nodeadm refuses a swap partition or zram: run swapoff -a, and remove it from /etc/fstab"
+  [[ ! -e $containerd_config || -e $containerd_config.before-kpssh ]] || cp -p "$containerd_config"{,.before-kpssh}
   if is_registered; then
     # nodeadm wants the two fields filled in, and does not use them on a registered host.
     id=00000000-0000-0000-0000-000000000000 code=already-registered-with-ssm
@@ -39,7 +44,7 @@ with_config() {
     "cluster": {"name": "%s", "region": "%s"},
     "hybrid": {"ssm": {"activationId": "%s", "activationCode": "%s"} },
     "kubelet": {"flags": [%s]} } }\n' "$cluster" "$region" "$id" "$code" "$flags" | put "$config" 600
-  "$nodeadm" "$@" --config-source "file://$config" >&2
+  "$nodeadm" "$@" ${KPSSH_VAR_nodeadmSkip:+--skip "$KPSSH_VAR_nodeadmSkip"} --config-source "file://$config" >&2
   rm "$config"
   is_registered || die "nodeadm $1 ended without registering this host with SSM"
 }

@@ -8,6 +8,7 @@ registration=/var/lib/amazon/ssm/registration
 state=/var/lib/kpssh/nodeadm
 kubelet_drop_in=/etc/systemd/system/kubelet.service.d/zz-kpssh-nodeadm.conf
 kubelet_flags=/etc/kpssh/nodeadm-kubelet.env
+containerd_config=/etc/containerd/config.toml # which nodeadm overwrites
 runtime_socket=/run/containerd/containerd.sock
 source ../common/kubelets.sh
 other_kubelets_than kubelet

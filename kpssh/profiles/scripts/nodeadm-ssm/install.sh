@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # kpssh-phase: install
-# kpssh-free: KPSSH_VAR_k8sVersion KPSSH_VAR_nodeadmVersion
+# kpssh-free: KPSSH_VAR_k8sVersion KPSSH_VAR_nodeadmVersion KPSSH_VAR_nodeadmSkip
 # kpssh-pin: KPSSH_SECRET_ACTIVATIONID
 # Installs nodeadm and its components, and registers with SSM. Starts no kubelet, so nothing is billed.
 #   clusterName, region, k8sVersion  The EKS cluster.
-#   nodeadmVersion                   A release such as v1.0.12. Default latest.
+#   nodeadmVersion                   A release such as v1.0.19. Default latest.
+#   nodeadmSkip                      Checks that nodeadm skips, with commas between, such as cni-validation.
 #   releaseURL                       A mirror of nodeadm's releases.
 set -euo pipefail
 source ../nodeadm-ssm/config.sh
@@ -13,7 +14,7 @@ source ../common/download.sh
 install_nodeadm() {
   local url=${KPSSH_VAR_releaseURL:-https://hybrid-assets.eks.amazonaws.com/releases} arch checksum
   expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
-  expect KPSSH_VAR_nodeadmVersion '(latest|v[0-9][0-9A-Za-z.-]*)?' 'a release such as v1.0.12'
+  expect KPSSH_VAR_nodeadmVersion '(latest|v[0-9][0-9A-Za-z.-]*)?' 'a release such as v1.0.19'
   case $(uname -m) in
     x86_64) arch=amd64 ;;
     aarch64 | arm64) arch=arm64 ;;

@@ -12,4 +12,5 @@ if [[ -e $tracker ]]; then
   "$nodeadm" uninstall >&2 ||
     die "nodeadm uninstall failed. If SSM has deregistered this host, delete $registration and try again"
 fi
+[[ ! -e $containerd_config.before-kpssh ]] || mv "$containerd_config"{.before-kpssh,}
 rm -rf "$state" "$nodeadm" "$nodeadm.new"

@@ -1,12 +1,14 @@
 # shellcheck shell=bash disable=SC2154
 # Chooses and configures the kubelet's containerd. It follows host.sh and download.sh.
 
+has_containerd_1() { [[ $(containerd --version) =~ \ v?1\.[0-9]+\. ]]; }
+
 # containerd_to_fetch KUBELET_VERSION prints a version, or nothing if the host's own containerd will do.
 containerd_to_fetch() {
   local minor=${1#v1.} asked=${KPSSH_VAR_containerdVersion:-}
   if [[ -n $asked ]]; then
     echo "${asked#v}"
-  elif ((${minor%%.*} >= 36)) && [[ $(containerd --version) =~ \ v?1\.[0-9]+\. ]]; then
+  elif ((${minor%%.*} >= 36)) && has_containerd_1; then
     echo 2.3.6 # the release with long-term support
   fi
 }
@@ -64,13 +66,17 @@ EOF
 
 # install_containerd KUBELET_VERSION ARCH
 install_containerd() {
-  local current wanted version plugin
-  current=$(containerd config dump)
+  local current wanted version plugin show=migrate
+  # In early releases of containerd 2, `dump` leaves out the CRI settings of an older file.
+  ! has_containerd_1 || show=dump
+  current=$(containerd config "$show")
   wanted=$(for_kubernetes "$current")
   version=$(containerd_to_fetch "$1")
   if [[ -n $version ]]; then
     fetch_containerd "$version" "$2"
     configure_private_containerd "$wanted" "$fetched_containerd/bin/containerd"
+    "$fetched_containerd/bin/containerd" --config "$private_config" config dump >/dev/null ||
+      die "containerd $version cannot read the settings of this host's own: choose a newer containerdVersion"
   elif [[ -e $private_unit ]] || containerd_is_shared; then
     configure_private_containerd "$wanted" "$(command -v containerd)"
   elif [[ $wanted != "$current" ]]; then
