@@ -65,7 +65,8 @@ class Liveness:
     async def lapsed(self, name: str) -> None:
         while remaining := self.remaining(name):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._change.wait(), remaining)
+                async with asyncio.timeout(remaining):
+                    await self._change.wait()
 
 
 class Election:

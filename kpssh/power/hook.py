@@ -191,7 +191,8 @@ async def _hand_off(
                     with suppress(Conflict, Illegal):
                         delay = await executor.advance(name)
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(again.wait(), delay)
+                        async with asyncio.timeout(delay):
+                            await again.wait()
     return last
 
 
@@ -232,7 +233,8 @@ async def _alone(manager: Manager, work: Callable[[], Awaitable[Progress]], time
     election = asyncio.create_task(manager.lead("hook-cycle", lead))
     try:
         try:
-            await asyncio.wait_for(elected.wait(), timeout)
+            async with asyncio.timeout(timeout):
+                await elected.wait()
         except TimeoutError:
             return Progress("pending", "another hook is still cycling its outlet")
         return await work()
@@ -250,7 +252,8 @@ async def _switch(args: Namespace, device: PowerDeviceSpec, secret: Mapping[str,
         aclosing(DeviceClient(device, secret)) as client,
     ):
         try:
-            await asyncio.wait_for(sync_caches(manager), _SYNC_SECONDS)
+            async with asyncio.timeout(_SYNC_SECONDS):
+                await sync_caches(manager)
         except TimeoutError:
             raise KpsshError("; ".join(manager.caches.not_ready())) from None
 

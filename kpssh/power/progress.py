@@ -122,5 +122,6 @@ async def follow(
 
     changed(None, host)
     with hosts.on_change(changed), suppress(TimeoutError):
-        await asyncio.wait_for(ended.wait(), timeout)
+        async with asyncio.timeout(timeout):
+            await ended.wait()
     return last

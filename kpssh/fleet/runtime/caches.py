@@ -90,7 +90,8 @@ class Caches:
                 elif informer.last_error and not self._patient:
                     raise informer.last_error
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(informer.synced.wait(), 1 if self._patient else 0.05)
+                    async with asyncio.timeout(1 if self._patient else 0.05):
+                        await informer.synced.wait()
 
     def _is_being_torn_down(self) -> bool:
         """A teardown may have deleted some CRDs already, and its hosts must leave all the same."""

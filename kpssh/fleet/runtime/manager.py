@@ -99,7 +99,8 @@ async def open_manager(name: str, settings: Settings, kube: Kube | None = None) 
 async def _last_events(events: Events, sender: asyncio.Task[None]) -> None:
     sender.cancel()
     with suppress(TimeoutError):
-        await asyncio.wait_for(events.flush(), 1)
+        async with asyncio.timeout(1):
+            await events.flush()
 
 
 def serve(name: str, settings: Settings, work: Work) -> None:

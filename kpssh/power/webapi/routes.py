@@ -104,7 +104,8 @@ class WebApi:
         if not known:
             return _error(401, "send the header `Authorization: Bearer <token>`")
         try:
-            await asyncio.wait_for(request.read(), 10)
+            async with asyncio.timeout(10):
+                await request.read()
             return await handler(request)
         except web.HTTPException as error:
             return _error(error.status, error.reason)

@@ -1,11 +1,15 @@
 import asyncio
 import random
+from types import SimpleNamespace
+
+import pytest
 
 from kpssh.kube.queue import WorkQueue
 from kpssh.kube.store import Store
 from kpssh.kube.writes import difference
 from tests.support.builders import pod
 from tests.support.cluster import merged
+from tests.support.virtual import MemoryCaches
 
 
 def test_a_difference_applied_as_a_merge_patch_gives_the_new_object():
@@ -67,7 +71,8 @@ async def test_a_failed_reconcile_is_tried_again_and_so_is_one_that_asks():
 
     async with WorkQueue("test", reconcile) as queue:
         queue.add("key")
-        await asyncio.wait_for(finished.wait(), 30)
+        async with asyncio.timeout(30):
+            await finished.wait()
     assert outcomes == []
 
 
@@ -89,3 +94,22 @@ async def test_a_reconcile_that_asks_for_itself_and_then_fails_still_pauses(monk
         queue.add("key")
         await third.wait()
     assert 0 < pauses[0] < pauses[2]
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_stop_that_comes_just_as_a_cache_has_synced_is_not_lost(turns):
+    informer = SimpleNamespace(synced=asyncio.Event(), last_error=None)
+
+    async def process():
+        await MemoryCaches("pool").sync(informer)
+        await asyncio.Event().wait()
+
+    task = asyncio.create_task(process())
+    await asyncio.sleep(0.01)
+    informer.synced.set()
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert task.cancelled()

@@ -37,4 +37,6 @@ def test_a_check_passes_a_good_board_and_names_the_fix_for_a_bad_one(tmp_path, c
     script = f"set -euo pipefail\n{shipped.script('sbc', 'board')}\n{call}"
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert (done.returncode, (fix or "") in done.stderr) == (int(bool(fix)), True), done.stderr
+    # A weak supply may pass, and a bootloader only stops the halt. Any other fault makes the host unfit.
+    status = 0 if not fix else 1 if call.startswith(("check_supply", "check_boots")) else 78
+    assert (done.returncode, (fix or "") in done.stderr) == (status, True), done.stderr

@@ -191,7 +191,8 @@ async def test_a_pause_outlasts_forgetting_and_ends_with_an_edit(bench, sshd, lo
     waiting = asyncio.create_task(bench.shows(host))
     await asyncio.sleep(0)
     bench.way(sshd)
-    assert await asyncio.wait_for(waiting, 30) == (Presence.LOGGED_IN, None)
+    async with asyncio.timeout(30):
+        assert await waiting == (Presence.LOGGED_IN, None)
 
 
 async def test_a_sixth_login_waits_and_a_kept_connection_does_not(sshd, ssh, remote):
