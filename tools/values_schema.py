@@ -1,14 +1,20 @@
 """The chart's values.schema.json. The fleet's part comes from the CRDs, and the settings from `Settings`."""
 
+from pathlib import Path
+
+import yaml
+
 from kpssh.api.base import Json, Resource, camel
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodePool
 from kpssh.api.manifests.crds import schema
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.power import PowerDevice
+from kpssh.api.profile import SSHJoinProfile
 from kpssh.fleet.runtime.settings import Settings
 from kpssh.profiles import shipped
 
+ALERTS = Path(__file__).parents[1] / "charts/kpssh/files/alerts.yaml"
 TEXT: Json = {"type": "string"}
 FLAG: Json = {"type": "boolean"}
 OBJECT: Json = {"type": "object"}
@@ -32,6 +38,10 @@ def named(each: Json, names: Json = NAME) -> Json:
     return {"type": "object", "propertyNames": names, "additionalProperties": each}
 
 
+def _each_with(*keys: str) -> Json:
+    return {"type": "array", "items": OBJECT | {"required": list(keys)}}
+
+
 def values_schema() -> Json:
     pod = _pod()
     shared = {name: {"$ref": f"#/definitions/{name}"} for name in pod}
@@ -43,6 +53,7 @@ def values_schema() -> Json:
     account = closed(create=FLAG, name=TEXT, annotations=TEXTS)
     segment = closed(**shared, **{name: closed(**keys) for name, keys in processes.items()})
     inward, outward = closed(**{"from": OBJECTS}), closed(to=OBJECTS, ports=OBJECTS)
+    alerts = [rule["alert"] for rule in yaml.safe_load(ALERTS.read_text())["rules"]]
     whole = closed(
         **{name: each for name, each in shared.items() if name != "resources"},
         **{name: closed(**keys, serviceAccount=account) for name, keys in processes.items()},
@@ -58,13 +69,25 @@ def values_schema() -> Json:
         fullnameOverride=TEXT,
         segments=named(segment, SEGMENT),
         crds=closed(manage=FLAG, karpenter=FLAG),
-        rbac=closed(create=FLAG, bootstrap=FLAG, admissionPolicies=FLAG),
+        rbac=closed(
+            **dict.fromkeys(("create", "bootstrap", "admissionPolicies", "aggregateToView"), FLAG),
+            **dict.fromkeys(("viewers", "operators"), _each_with("kind", "name")),
+        ),
+        extraObjects=_each_with("apiVersion", "kind", "metadata"),
         uninstall=closed(drain=FLAG, wake=FLAG, timeout=DURATION),
         hooks=closed(**shared),
         fleet=_fleet(),
         metrics=closed(
-            serviceMonitor=closed(enabled=FLAG, labels=TEXTS, interval=DURATION),
-            prometheusRule=closed(enabled=FLAG, labels=TEXTS, alertLabels=TEXTS),
+            serviceMonitor=closed(
+                enabled=FLAG, labels=TEXTS, interval=DURATION, relabelings=OBJECTS, metricRelabelings=OBJECTS
+            ),
+            prometheusRule=closed(
+                enabled=FLAG,
+                labels=TEXTS,
+                alertLabels=TEXTS,
+                disabled=closed(**dict.fromkeys(alerts, FLAG)),
+                runbookURL=TEXT,
+            ),
             dashboard=closed(enabled=FLAG, labels=TEXTS, annotations=TEXTS),
         ),
         networkPolicy=closed(
@@ -83,6 +106,8 @@ def _pod() -> dict[str, Json]:
     return {
         **dict.fromkeys(("nodeSelector", "podLabels", "podAnnotations"), TEXTS),
         **dict.fromkeys(("tolerations", "topologySpreadConstraints", "extraEnv"), OBJECTS),
+        "extraVolumes": _each_with("name"),
+        "extraVolumeMounts": _each_with("name", "mountPath"),
         **dict.fromkeys(("affinity", "podSecurityContext", "securityContext", "resources"), OBJECT),
         **dict.fromkeys(("startupProbe", "readinessProbe", "livenessProbe"), OBJECT),
         "priorityClassName": TEXT,
@@ -96,12 +121,17 @@ def _fleet() -> Json:
     meta = {"segment": SEGMENT, "labels": TEXTS, "annotations": TEXTS}
     # A host's required fields may come from hostDefaults, and a pool's from the chart.
     host = closed(**_spec(SSHHost, required=False)["properties"], **meta, **{"class": TEXT})
-    device = _spec(PowerDevice)
+    device, profile, node_class = map(_spec, (PowerDevice, SSHJoinProfile, SSHNodeClass))
+    pool = _spec(NodePool, required=False)
     device["properties"] |= meta
+    for each in (profile, node_class, pool):
+        each["properties"] |= {"labels": TEXTS, "annotations": TEXTS}
     return closed(
         profiles={"type": "array", "uniqueItems": True, "items": {"enum": shipped.names()}},
-        classes=named(_spec(SSHNodeClass)),
-        pools=named(_spec(NodePool, required=False)),
+        annotations=TEXTS,
+        ownProfiles=named(profile),
+        classes=named(node_class),
+        pools=named(pool),
         hostDefaults=host,
         hosts=named(
             {"allOf": [{"$ref": "#/properties/fleet/properties/hostDefaults"}], "required": ["address"]}

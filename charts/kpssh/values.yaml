@@ -34,6 +34,8 @@ securityContext:
 # The flags of `kpssh <process> --help`, in camel case: {logLevel: debug, probeInterval: 1m}.
 settings: {}
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 ports:
   metrics: 8080
   health: 8081
@@ -80,7 +82,7 @@ power:
     requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 512Mi}
   serviceAccount: {create: true, name: "", annotations: {}}
-  # The API listens while this Secret has a `token` of 16 characters or more.
+  # The API listens while this Secret has a token: see docs/reference/hooks.md.
   webhook:
     secretName: kpssh-webhook
     service:
@@ -104,12 +106,18 @@ crds:
   karpenter: true
 
 rbac:
-  # The rights of the four processes.
+  # The rights of the four processes, and the ClusterRoles kpssh-viewer and kpssh-operator.
   create: true
   # Lets a kubelet turn a bootstrap token into a Node. Without it `join` runs and no Node appears.
   bootstrap: true
-  # ValidatingAdmissionPolicies that narrow what RBAC cannot: which Secrets, Nodes and NodeClaims.
+  # ValidatingAdmissionPolicies that narrow what RBAC cannot: which Secrets, Nodes, pods and NodeClaims.
+  # There is no kpssh-operator without them.
   admissionPolicies: true
+  # Adds kpssh-viewer to `view`, which thereby gains the right to read Nodes and volumes.
+  aggregateToView: true
+  # Who gets each role: [{kind: Group, name: on-call}].
+  viewers: []
+  operators: []
 
 uninstall:
   # A Job first takes every host out of the cluster, and releases adopted workers. If it cannot, nothing is deleted.
@@ -128,8 +136,12 @@ hooks:
 # A fleet, by name. example-values.yaml is a whole one, and example-adoption.yaml adopts running workers.
 fleet:
   # Shipped profiles to install: `kpssh profile list`. Keep one until no host is joined through it.
-  # They are unsigned, and Helm would undo a signature: for Verified hosts, apply a signed one yourself.
+  # They are unsigned, and Helm would undo a signature: for Verified hosts, put a signed one in ownProfiles.
   profiles: []
+  # For every object of the fleet. One of ownProfiles, classes or pools also takes `labels` and `annotations`.
+  annotations: {}
+  # The spec of each SSHJoinProfile of your own.
+  ownProfiles: {}
   # The spec of each SSHNodeClass.
   classes: {}
   # The spec of each NodePool. nodeClassRef defaults to the class of the same name, or the only one.
@@ -143,16 +155,26 @@ fleet:
   # The keys of each Secret, for --set-file. Helm keeps a copy in the release's history.
   secrets: {}
 
+# Any other manifests. They are not templates, so a {{ in one stays as it is.
+extraObjects: []
+
 metrics:
   serviceMonitor:
     enabled: false
     labels: {}
     interval: 30s
+    # The alerts need the labels `namespace` and `job` as they are.
+    relabelings: []
+    metricRelabelings: []
   prometheusRule:
     enabled: false
     labels: {}
     # Added to every alert.
     alertLabels: {}
+    # Alerts to leave out: {KpsshDrainStuck: true}.
+    disabled: {}
+    # Where your team reads that page. Each alert links to its own section.
+    runbookURL: docs/reference/troubleshooting.md
   # A ConfigMap for Grafana's sidecar.
   dashboard:
     enabled: false

@@ -8,7 +8,7 @@ that kubectl can place and lift them too:
 - `hold.<group>/OWNER` holds any other, as JSON. Any other text there is a park, with that text as its reason.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from kpssh.api import names
 from kpssh.api.base import Model
+from kpssh.api.errors import KpsshError
 
 WAKE, SLEEP, CYCLE, FORCE_SLEEP = REQUESTS = ("wake", "sleep", "cycle", "force-sleep")
 
@@ -37,12 +38,21 @@ _DESCRIPTIONS = {
     WEBHOOK: "the webhook API",
 }
 
+_OF_A_REQUEST = (
+    names.POWER_REQUEST,
+    names.POWER_REQUEST_ID,
+    names.POWER_REQUEST_REASON,
+    names.POWER_REQUEST_BY,
+)
+
 LONGEST_REASON = 200
 Changes = dict[str, str | None]
 
 
 class Hold(Model):
     owner: str = ""
+    actor: str = ""
+    """The Kubernetes user who placed it, or the name of a webhook token. Empty if it was written by hand."""
     reason: str = ""
     park: bool = False
     """Keep the host out of the pool, and let no policy switch it."""
@@ -68,7 +78,14 @@ class Hold(Model):
 
     def __str__(self) -> str:
         who = _DESCRIPTIONS.get(self.owner) or repr(self.owner[:LONGEST_REASON])
+        if actor := self.actor[:LONGEST_REASON]:
+            who = actor if self.owner == MANUAL else f"{who}, as {actor}"
         return f"{who} ({self.reason[:LONGEST_REASON]})" if self.reason else who
+
+
+def check_reason(reason: str) -> None:
+    if len(reason) > LONGEST_REASON or not reason.isprintable():
+        raise KpsshError(f"a reason is one line of {LONGEST_REASON} characters at most")
 
 
 @dataclass(frozen=True)
@@ -110,12 +127,20 @@ def combine(holds: Iterable[Hold]) -> Holds:
 def stored(annotations: Mapping[str, str]) -> Iterator[tuple[str, Hold]]:
     """Each hold, with the annotation that it is in."""
     for key, value in annotations.items():
-        if key == names.MAINTENANCE or key.startswith(names.HOLD):
+        if key == names.MAINTENANCE:
+            yield key, _parsed(key, value).but(actor=_actor(value, annotations.get(names.MAINTENANCE_BY, "")))
+        elif key.startswith(names.HOLD):
             yield key, _parsed(key, value)
         elif key == names.POWER_REQUEST and value:
             request_id = annotations.get(names.POWER_REQUEST_ID, "")
             reason = annotations.get(names.POWER_REQUEST_REASON, "")
-            yield key, Hold(owner=MANUAL, reason=reason, request=value, id=request_id)
+            actor = _actor(value, annotations.get(names.POWER_REQUEST_BY, ""))
+            yield key, Hold(owner=MANUAL, actor=actor, reason=reason, request=value, id=request_id)
+
+
+def _actor(value: str, record: str) -> str:
+    """The record repeats the value, so that nobody is credited with what someone else has written since."""
+    return record.removeprefix(f"{value} by ") if record.startswith(f"{value} by ") else ""
 
 
 @lru_cache(maxsize=1024)
@@ -136,28 +161,32 @@ def _parsed(key: str, value: str) -> Hold:
 def placing(hold: Hold, annotations: Mapping[str, str]) -> Changes:
     """The annotation changes that place a hold. People and hooks use the hand-off protocol's own keys."""
     if hold.owner == MANUAL and hold.request:
-        return _request(hold.request, hold.id, hold.reason or None)
+        record = f"{hold.request} by {hold.actor}" if hold.actor else None
+        return dict(zip(_OF_A_REQUEST, (hold.request, hold.id, hold.reason or None, record), strict=True))
     changes = lifting(hold.owner, annotations) if hold.owner != MANUAL else unparking(MANUAL, annotations)
     is_free = names.MAINTENANCE not in annotations or names.MAINTENANCE in changes
     if hold.owner in (MANUAL, HOOK) and is_free:
-        return changes | {names.MAINTENANCE: hold.mark}
+        record = f"{hold.mark} by {hold.actor}" if hold.actor else None
+        return changes | {names.MAINTENANCE: hold.mark, names.MAINTENANCE_BY: record}
     return changes | {names.HOLD + hold.owner: hold.model_dump_json(exclude={"owner"}, exclude_defaults=True)}
 
 
 def unparking(owner: str, annotations: Mapping[str, str]) -> Changes:
-    return {key: None for key, hold in stored(annotations) if hold.owner == owner and hold.park}
+    return _removing(
+        [key for key, hold in stored(annotations) if hold.owner == owner and hold.park], annotations
+    )
 
 
 def lifting(owner: str, annotations: Mapping[str, str]) -> Changes:
     """The annotation changes that lift an owner's hold. A person's request is lifted, but not their park."""
-    if owner == MANUAL:
-        return {key: None for key in _request(None, None, None) if key in annotations}
-    return {key: None for key, hold in stored(annotations) if hold.owner == owner}
+    own = (
+        _OF_A_REQUEST
+        if owner == MANUAL
+        else [key for key, hold in stored(annotations) if hold.owner == owner]
+    )
+    return _removing(own, annotations)
 
 
-def _request(request: str | None, request_id: str | None, reason: str | None) -> Changes:
-    return {
-        names.POWER_REQUEST: request,
-        names.POWER_REQUEST_ID: request_id,
-        names.POWER_REQUEST_REASON: reason,
-    }
+def _removing(keys: Collection[str], annotations: Mapping[str, str]) -> Changes:
+    record = [names.MAINTENANCE_BY] if names.MAINTENANCE in keys else []
+    return {key: None for key in (*keys, *record) if key in annotations}

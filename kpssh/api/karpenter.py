@@ -157,7 +157,7 @@ class NodePoolSpec(Model):
     template: Template
     disruption: Disruption = Disruption()
     limits: Quantities = Field(default_factory=dict)
-    """Caps the summed capacity of the pool's hosts; `nodes` caps their count."""
+    """Caps the summed capacity of the pool's hosts. `cpu` counts unlent CPUs too; `nodes` counts hosts."""
     weight: Annotated[int | None, Field(ge=1, le=100)] = None
     """Pools of higher weight are tried first."""
     replicas: Annotated[int | None, Field(ge=0)] = None

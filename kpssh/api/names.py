@@ -12,6 +12,8 @@ HOLD = f"hold.{GROUP}/"  # followed by the owner
 POWER_REQUEST = f"{GROUP}/power-request"
 POWER_REQUEST_ID = f"{GROUP}/power-request-id"
 POWER_REQUEST_REASON = f"{GROUP}/power-request-reason"
+# Who set the maintenance or the power-request annotation, as "VALUE by ACTOR".
+MAINTENANCE_BY, POWER_REQUEST_BY = f"{MAINTENANCE}-by", f"{POWER_REQUEST}-by"
 HOOK_PROOF = f"{GROUP}/hook-proof"
 # `host adopt --copy-key` put the pool's key on it, so `host release` removes that.
 COPIED_KEY = f"{GROUP}/copied-key"
@@ -61,6 +63,7 @@ POOL_TAINT = f"{GROUP}/pool"
 
 # On Leases.
 ROLE = f"{GROUP}/role"
+PAUSE = f"{GROUP}/pause"
 
 NODE_POOL = "karpenter.sh/nodepool"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"

@@ -92,7 +92,7 @@ class NodeClassSpec(Model):
     provider_id_source: Literal["Static", "Adopt"] = "Static"
     """`Static` is `kpssh://<namespace>/<host>`. `Adopt` takes what the host's Node reports."""
     price_per_cpu_hour: Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?$", max_length=32)] = "0.02"
-    """A host's price is its CPUs times this."""
+    """A host's price is this times all of its CPUs, however few it lends."""
     kube_reserved: Quantities = Field(default={"cpu": "80m", "memory": "300Mi"})
     """Allocatable is capacity less this. A missing `cpu` or `memory` keeps its default."""
     max_pods: Annotated[int, Field(ge=1)] = 110

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.cli.common.options import with_settings
+from kpssh.cli.common.options import VIEWER, with_settings
 from kpssh.cli.common.output import say
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
 
 
-@with_settings()
+@with_settings(role=VIEWER)
 def dashboard(
     settings: "Settings",
     port: Annotated[

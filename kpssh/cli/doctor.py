@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.cli.common.options import AsReport, Report, with_settings
+from kpssh.api.errors import KpsshError
+from kpssh.cli.common.options import AsReport, Report, flag, with_settings
 from kpssh.cli.common.output import paint, say
 
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ def doctor(
     settings: "Settings",
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for a warning too.")] = False,
     output: AsReport = Report.TEXT,
+    bundle: Annotated[
+        Path | None, flag("FILE", "Also write a zip archive for a bug report. It holds no secret.")
+    ] = None,
 ) -> None:
     """Look for faults in the set-up, and say how to fix each. An error makes it exit with 1.
 
@@ -41,6 +46,8 @@ def doctor(
                 _show(check)
         return checks
 
+    if bundle and bundle.exists():
+        raise KpsshError(f"{bundle} exists already; name another file")
     checks = asyncio.run(run())
     levels = [finding.level for check in checks for finding in check.findings]
     if output == Report.JSON:
@@ -48,7 +55,26 @@ def doctor(
     else:
         tally = (counted(sum(level == each for level in levels), each) for each in ("error", "warning"))
         typer.echo(f"\n{', '.join(tally)}." if levels else "\nNothing is wrong.")
+    if bundle:
+        _write_bundle(settings, checks, bundle)
     raise typer.Exit(1 if any(strict or level == "error" for level in levels) else 0)
+
+
+def _write_bundle(settings: "Settings", checks: list["Check"], path: Path) -> None:
+    import asyncio
+    import io
+
+    from kpssh.console.doctor.bundle import write_bundle
+
+    missing = asyncio.run(
+        write_bundle(settings, {"checks": list(map(asdict, checks))}, content := io.BytesIO())
+    )
+    try:
+        path.write_bytes(content.getvalue())
+    except OSError as error:
+        raise KpsshError(f"cannot write {path}: {error.strerror}") from None
+    lacking = f" It lacks {', '.join(missing)}, and its missing.json says why." if missing else ""
+    typer.echo(f"Wrote {path}, which shows names and addresses but no secret.{lacking}", err=True)
 
 
 def _show(check: "Check") -> None:

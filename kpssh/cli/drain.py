@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.cli.common.options import timeout_seconds, with_settings
+from kpssh.cli.common.options import Reason, timeout_seconds, with_settings
 from kpssh.cli.common.output import if_interrupted
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ def drain(
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait.")] = "15m",
     undo: Annotated[bool, typer.Option("--undo", help="Give the hosts back to the pool.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    reason: Reason = "",
 ) -> None:
     """Take every host out of the cluster, and leave it awake and parked.
 
@@ -34,10 +35,10 @@ def drain(
             abort=True,
         )
     with if_interrupted("run this again, or `kpssh drain --undo`"):
-        asyncio.run(_run(settings, wake, wait, undo))
+        asyncio.run(_run(settings, wake, wait, undo, reason))
 
 
-async def _run(settings: "Settings", wake: bool, wait: float, undo: bool) -> None:
+async def _run(settings: "Settings", wake: bool, wait: float, undo: bool, reason: str) -> None:
     from kpssh.fleet import decommission
     from kpssh.kube.client import connect
 
@@ -46,5 +47,5 @@ async def _run(settings: "Settings", wake: bool, wait: float, undo: bool) -> Non
         if undo:
             typer.echo(f"hosts given back to the pool: {await decommission.undo(kube, namespace)}")
             return
-        hosts = await decommission.drain(kube, namespace, wait, wake, typer.echo)
+        hosts = await decommission.drain(kube, namespace, wait, wake, typer.echo, reason=reason)
         typer.echo(f"hosts: {decommission.summary(hosts)}. `kpssh drain --undo` gives them back")

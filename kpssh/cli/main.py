@@ -19,6 +19,8 @@ COMMANDS = {
     "status": "Show the hosts, the pending pods and what is being saved.",
     "why": "Explain what a pod is waiting for, or why a host is as it is.",
     "doctor": "Look for faults in the set-up, and say how to fix each.",
+    "pause": "Stop kpssh from removing or switching off anything by itself.",
+    "resume": "End the pause.",
     "dashboard": "Serve a live, read-only page of the fleet on loopback.",
     "plan": "Show which hosts would join, for a cluster or for manifests.",
     "run": "Run all four processes, on one machine with a kubeconfig.",

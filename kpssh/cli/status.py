@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kpssh.cli.common.options import AsReport, Report, with_settings
+from kpssh.cli.common.options import VIEWER, AsReport, Report, with_settings
 from kpssh.cli.common.output import Cell, paint, printable, table
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _COLOURS = {"Joined": "green", "Joining": "cyan", "Idle": "blue", "Asleep": "mag
 _MOST_REASONS = 20
 
 
-@with_settings()
+@with_settings(role=VIEWER)
 def status(
     settings: "Settings",
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show it again whenever it changes.")] = False,

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.cli.common.options import AsReport, Report, host_names, load_settings, with_settings
+from kpssh.cli.common.options import VIEWER, AsReport, Report, host_names, load_settings, with_settings
 from kpssh.cli.common.output import Cell, paint, printable, table
+from kpssh.kube.errors import ApiError
 
 if TYPE_CHECKING:
     from kpssh.console.why import Answer
@@ -23,7 +24,7 @@ def _subjects(ctx: typer.Context) -> list[str]:
     return ["pod/", *(f"host/{name}" for name in host_names(ctx))]
 
 
-@with_settings()
+@with_settings(role=VIEWER)
 def why(
     settings: "Settings",
     subject: Annotated[
@@ -34,7 +35,8 @@ def why(
     """Explain what a pod is waiting for, host by host; or why a host is joined, powered or unhealthy.
 
     A pod is looked for in every namespace, unless you write pod/NAMESPACE/NAME or give its namespace
-    with -n. A host may also be named as node/NAME.
+    with -n. If you can read only your own namespace, it shows what kpssh has told the pod.
+    A host may also be named as node/NAME.
     """
     import asyncio
 
@@ -57,10 +59,18 @@ async def _host(settings: "Settings", name: str) -> "Answer":
 async def _pod(settings: "Settings", name: str) -> "Answer":
     from kpssh.console.snapshot import open_console
     from kpssh.console.why import find_pod, why_pod
+    from kpssh.console.why_tenant import why_own_pod
 
-    async with open_console(settings, measured=True) as console:
-        fleet = console.fleet_snapshot()
     usual, namespace = load_settings({}).pool_namespace, None
+    try:
+        async with open_console(settings, measured=True) as console:
+            fleet = console.fleet_snapshot()
+    except ApiError as error:
+        if not error.lacks_right:
+            raise
+        return await why_own_pod(
+            settings, name, None if settings.pool_namespace == usual else settings.pool_namespace
+        )
     if settings.pool_namespace != usual and not fleet.snapshot.hosts:
         # That namespace has no hosts, so -n names the pod's namespace, as it would for kubectl.
         namespace = settings.pool_namespace

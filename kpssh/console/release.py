@@ -71,9 +71,9 @@ async def _join_again(manager: Manager, name: str, progress: Say) -> None:
             return
         if not asked:
             progress(f"{name}: joining the cluster again")
-            asked = bool(
-                await requests.submit(manager.kube, host, holds.WAKE, True) if host.spec.power else host
-            )
+            asked = True
+            if host.spec.power:
+                await requests.submit(manager, host, holds.WAKE, await manager.kube.whoami(), "its release")
         if (found := pool_of(caches, host)) is None:
             raise KpsshError(f"{name} is out of the cluster, and no NodePool could join it; use --force")
         if claim is None and is_claimable(host, utcnow()):

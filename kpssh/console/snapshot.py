@@ -56,6 +56,11 @@ class FleetSnapshot:
             outage(role) for role in self.absent() if segment in (None, role[1]) or role == ("provider", "")
         ]
 
+    def warnings(self, segment: str | None = None) -> list[str]:
+        """What keeps kpssh from doing its usual work."""
+        pause = self.snapshot.pause
+        return [*([pause.notice] if pause else []), *self.outages(segment), *self.refusals]
+
 
 def outage(role: Role) -> str:
     name, segment = role

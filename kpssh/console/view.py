@@ -8,6 +8,7 @@ from enum import StrEnum
 from kpssh.api import karpenter
 from kpssh.api.base import Json
 from kpssh.api.conditions import READY
+from kpssh.api.holds import POWER
 from kpssh.api.host import ADOPTION_PENDING, ADOPTION_REFUSED, HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pod import Pod
@@ -19,6 +20,7 @@ from kpssh.console.snapshot import Console, FleetSnapshot
 from kpssh.console.words import natural
 from kpssh.fleet.savings import saving
 from kpssh.planner.plan import plan
+from kpssh.planner.state.offers import billed_cpu
 from kpssh.planner.state.requests import add, pod_requests
 from kpssh.planner.state.snapshot import Snapshot
 
@@ -154,6 +156,11 @@ def _host(host: SSHHost, claim: NodeClaim | None, pods: list[Pod], fleet: FleetS
         "cpu": {"requested": asked.get("cpu", 0) / 1000, "available": room.get("cpu", 0) / 1000},
         "memory": {"requested": asked.get("memory", 0), "available": room.get("memory", 0)},
         "pricePerHour": fleet.prices.get(host.name, 0),
+        "holds": [
+            hold.model_dump(exclude={"id"})
+            for hold in dict.fromkeys((*host.holds.parks, *host.holds.requests))
+            if hold.owner != POWER
+        ],
         "message": message or (progress(host, fleet.snapshot) if host.state == HostState.CLAIMED else ""),
     }
 
@@ -195,8 +202,8 @@ def _savings(fleet: FleetSnapshot) -> Json:
     out = [host for host in hosts if host.name not in fleet.billed]
     saved = [saving(host, fleet.prices.get(host.name, 0), billed=host.name in fleet.billed) for host in hosts]
     return {
-        "cpus": sum(_room(host).get("cpu", 0) for host in out) / 1000,
-        "totalCPUs": sum(_room(host).get("cpu", 0) for host in hosts) / 1000,
+        "cpus": sum(map(billed_cpu, out)) / 1000,
+        "totalCPUs": sum(map(billed_cpu, hosts)) / 1000,
         "pricePerHour": round(sum(each.price_per_hour for each in saved), 6),
         "totalPricePerHour": round(sum(fleet.prices.values()), 6),
         "hostsAsleep": sum(phase_of(host) == HostPhase.ASLEEP for host in hosts),
@@ -222,7 +229,8 @@ def fleet_view(fleet: FleetSnapshot) -> Json:
         "hosts": hosts,
         "pendingPods": _pending(snapshot),
         "savings": _savings(fleet),
-        "warnings": fleet.outages(),
+        "pause": snapshot.pause and snapshot.pause.model_dump(mode="json"),
+        "warnings": fleet.warnings(),
     }
 
 

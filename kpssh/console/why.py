@@ -81,7 +81,7 @@ def _verdict(verdict: Fit, host: SSHHost | None, snapshot: Snapshot) -> tuple[st
     return name, True, f"{step} NodePool {verdict.pool}"
 
 
-def _why_not_asked(pod: Pod) -> str:
+def why_not_asked(pod: Pod) -> str:
     """Why kpssh launches nothing for this unbound pod."""
     if pod.deleting:
         return "is being deleted"
@@ -106,7 +106,7 @@ def why_pod(fleet: FleetSnapshot, pod: Pod) -> Answer:
             subject, f"has its place, on Node {node}" + (f" (host {host})" if host else "") + rest, stays
         )
     if (prospect := prospects(snapshot).get(pod.key)) is None:
-        return Answer(subject, _why_not_asked(pod))
+        return Answer(subject, why_not_asked(pod))
     hosts, asked = {host.name: host for host in snapshot.hosts}, pod_requests(pod)
     verdicts = sorted(explain(snapshot, pod), key=lambda each: (bool(each.cause), natural(each.name)))
     details = [("Requests", f"{asked.get('cpu', 0) / 1000:g} CPU, {size(asked.get('memory', 0))} of memory")]
@@ -119,7 +119,7 @@ def why_pod(fleet: FleetSnapshot, pod: Pod) -> Answer:
         details.append((place, step))
     summary = f"is pending: {reason}" if place else "is pending, and no host can take it"
     rows = [_verdict(each, hosts.get(each.name), snapshot) for each in verdicts]
-    return Answer(subject, summary, details, rows, [*fleet.outages(), *fleet.refusals])
+    return Answer(subject, summary, details, rows, fleet.warnings())
 
 
 def _membership(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
@@ -173,7 +173,7 @@ def _health(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
     if (backoff := status.backoff) and backoff.lasts(snapshot.now, host.metadata.generation):
         pause = f"{backoff.end}, after {counted(backoff.failures, 'failure')}"
         said = any(backoff.message in text for _, text in found)
-        found.append(("Paused", pause if said else f"{pause}: {backoff.message}"))
+        found.append(("Backed off", pause if said else f"{pause}: {backoff.message}"))
     return found
 
 
@@ -212,6 +212,4 @@ def why_host(fleet: FleetSnapshot, host: SSHHost) -> Answer:
     summary = f"is {phase.lower()}" + (" and being removed" if host.deleting else "")
     if host.name in fleet.billed and phase == HostPhase.FAULTY and not (kept or host.adopted):
         summary += ", and has a Node with no claim"
-    return Answer(
-        f"host {host.name}", summary, details, warnings=[*fleet.outages(host.segment), *fleet.refusals]
-    )
+    return Answer(f"host {host.name}", summary, details, warnings=fleet.warnings(host.segment))

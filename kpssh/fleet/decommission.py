@@ -46,10 +46,10 @@ def is_kept_down(host: SSHHost) -> bool:
     return holds.HOOK in others or bool(others and _is_down(host))
 
 
-def resting(host: SSHHost, wake: bool) -> Json | None:
+def resting(host: SSHHost, wake: bool, actor: str = "", reason: str = "") -> Json | None:
     """The patch that parks a host and, if it may be asleep or on its way there, holds it awake."""
     own, asked = host.holds.of(holds.DRAIN), host.holds.request
-    hold = holds.Hold(owner=holds.DRAIN, park=True)
+    hold = holds.Hold(owner=holds.DRAIN, actor=actor, reason=reason, park=True)
     is_sleepy = _is_down(host) or (asked is not None and asked.request != holds.WAKE)
     if wake and host.spec.power and is_sleepy and not is_kept_down(host) and not (own and own.request):
         hold = hold.but(request=holds.WAKE, id=secrets.token_hex(4))
@@ -87,11 +87,19 @@ def unrest(host: SSHHost, wake: bool) -> str | None:
 
 
 async def drain(
-    kube: Kube, namespace: str, timeout: float, wake: bool, say: Say, *, may_be_mistyped: bool = True
+    kube: Kube,
+    namespace: str,
+    timeout: float,
+    wake: bool,
+    say: Say,
+    *,
+    may_be_mistyped: bool = True,
+    reason: str = "",
 ) -> list[SSHHost]:
     """Drains the fleet, and returns the hosts once no object has a finalizer of this installation's."""
     deadline, said = monotonic() + timeout, set()
-    hosts = await kube.list(SSHHost, namespace)
+    holds.check_reason(reason)
+    hosts, actor = await kube.list(SSHHost, namespace), await kube.whoami()
     if wake and (kept := [host.name for host in hosts if is_kept_down(host)]):
         raise KpsshError(
             f"nothing was changed, because someone else has parked {', '.join(kept)}, which may be asleep; "
@@ -99,7 +107,7 @@ async def drain(
         )
     while True:
         # Every host is parked before any claim goes, or its pods would bring in another host.
-        changed = await _annotate(kube, hosts, partial(resting, wake=wake))
+        changed = await _annotate(kube, hosts, partial(resting, wake=wake, actor=actor, reason=reason))
         hosts = await kube.list(SSHHost, namespace)
         claims = [claim for claim in await kube.list(NodeClaim) if claim.ours]
         own = [each for each in claims if may_be_mistyped or each.pool_namespace in (None, namespace)]

@@ -1,5 +1,7 @@
 """Disposes of a Node whose host has left: it is deleted, unless it is adopted or holds data."""
 
+from contextlib import suppress
+
 from kpssh.api import names
 from kpssh.api.base import Json
 from kpssh.api.conditions import READY
@@ -11,7 +13,7 @@ from kpssh.fleet import adopted_nodes
 from kpssh.fleet.cordon import closing, cordoning
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.client import Kube
-from kpssh.kube.errors import NotFound
+from kpssh.kube.errors import Conflict, NotFound
 from kpssh.kube.writes import combined, remove_finalizer, update
 from kpssh.planner.state.anchors import Anchors
 from kpssh.planner.state.taints import DISRUPTED, OUT_OF_SERVICE
@@ -37,6 +39,11 @@ async def keep_or_delete(manager: Manager, node: Node, host: SSHHost | str, *, s
     if node.adopted:
         await _keep_adopted(manager.kube, node, stopped)
         return True
+    if not (names.HOST in node.annotations or names.NODE_CLASS in node.labels):
+        # A zombie can lack every mark of kpssh's, and the chart's policy lets kpssh touch only marked Nodes.
+        notes = {names.HOST: host_name, names.POOL_NAMESPACE: manager.caches.namespace}
+        with suppress(NotFound, Conflict):
+            node = await manager.kube.patch(node, {"metadata": {"annotations": notes}}, unchanged=False)
     if not (reason := (await current_anchors(manager)).reason_to_keep(node, present)):
         await delete_node(manager.kube, node)
         return False

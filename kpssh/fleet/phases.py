@@ -28,6 +28,12 @@ DURATION = Histogram(
 Change = Callable[[SSHHost], HostStatus]
 
 
+def start_phase_series(*phases: str) -> None:
+    for phase in phases:
+        for outcome in ("success", "error"):
+            DURATION.labels(phase, outcome)
+
+
 def addresses(host: SSHHost) -> Inputs:
     """The host's addresses, which are the only inputs of `leave`, `reboot` and `poweroff`."""
     return Inputs(host_address=host.spec.address, node_address=host.node_address)

@@ -42,7 +42,8 @@ async def protect(kube: Kube, caches: Caches, hosts: Iterable[SSHHost]) -> list[
         if (device.KIND, device.name) in needed and device.spec.secret_ref:
             needed.add(("Secret", device.spec.secret_ref.name))
     if needed:
-        needed |= {(Lease.KIND, each.name) for each in caches.leases if each.labels[names.ROLE] != "probe"}
+        leaders = (each for each in caches.leases if each.labels[names.ROLE] not in ("probe", "pause"))
+        needed |= {(Lease.KIND, each.name) for each in leaders}
     # Profiles belong to the whole cluster, so each installation has a finalizer of its own.
     finalizer, held = names.in_use(caches.namespace), []
     for obj in (obj for cache in protectable(caches) for obj in cache):

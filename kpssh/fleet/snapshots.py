@@ -27,9 +27,8 @@ def take_snapshot(manager: Manager, **fields: Any) -> Snapshot:
     objects: dict[str, Any] = {name: list(cache) for name, cache in planning_caches(manager).items()}
     segments = {host.segment for host in objects["hosts"]}
     dead = frozenset(segment for segment in segments if not is_segment_alive(manager, segment))
-    return Snapshot(
-        now=utcnow(), **{**objects, "dead_segments": dead, "usage": manager.caches.usage, **fields}
-    )
+    objects |= {"dead_segments": dead, "usage": manager.caches.usage, "pause": manager.caches.pause}
+    return Snapshot(now=utcnow(), **(objects | fields))
 
 
 def is_segment_alive(manager: Manager, segment: str) -> bool:

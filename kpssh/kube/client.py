@@ -81,6 +81,17 @@ class Kube:
         result: Json = json.loads(reply)
         return result
 
+    async def whoami(self) -> str:
+        """The user that the API server takes this client for. Empty where it will not say."""
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview", "metadata": {}}
+        try:
+            reply = await self.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return ""
+        return str(reply["status"]["userInfo"].get("username", ""))
+
     async def get(self, model: type[R], name: str, namespace: str = "") -> R | None:
         """An uncached read."""
         try:

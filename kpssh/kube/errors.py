@@ -1,5 +1,7 @@
 """Why a request to the API server failed."""
 
+import re
+
 from kpssh.api.errors import KpsshError
 
 
@@ -14,6 +16,11 @@ class ApiError(KpsshError):
     def is_outage(self) -> bool:
         """Whether every request would fail alike. The transport has logged that, so nobody else does."""
         return self.status in (0, 401, 502)
+
+    @property
+    def lacks_right(self) -> bool:
+        """Whether RBAC refused. Only the text tells that from a refusal by a policy or a quota."""
+        return self.status == 403 and bool(re.search(r" cannot \w+ resource ", str(self)))
 
 
 class Interrupted(ApiError):

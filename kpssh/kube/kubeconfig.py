@@ -86,6 +86,7 @@ class User(_Section):
 class _Names(_Section):
     cluster: str = ""
     user: str = ""
+    namespace: str = "default"
 
 
 class _Entry(_Section):
@@ -113,6 +114,7 @@ class Context:
     cluster: Cluster
     user: User
     user_file: Path | None = None
+    namespace: str = "default"
 
 
 def read_context(kubeconfig: str | None, name: str | None) -> Context:
@@ -168,9 +170,9 @@ def _selected(files: dict[Path, _File], name: str | None) -> Context:
         raise ValueError("insecure-skip-tls-verify cannot be set beside a certificate authority")
     cluster = cluster.model_copy(update={"server": cluster.server.rstrip("/")})
     if not chosen.user:
-        return Context(name, cluster, User())
+        return Context(name, cluster, User(), namespace=chosen.namespace)
     path, entry = first("user", chosen.user)
-    return Context(name, cluster, _user(User.model_validate(entry.user), path.parent), path)
+    return Context(name, cluster, _user(User.model_validate(entry.user), path.parent), path, chosen.namespace)
 
 
 def _user(user: User, folder: Path) -> User:

@@ -12,6 +12,8 @@ from kpssh.api.power import PowerDevice, PowerStep
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import seconds, utcnow
 from kpssh.fleet.leave import release_finalizer
+from kpssh.fleet.pause import on_pause_change
+from kpssh.fleet.phases import start_phase_series
 from kpssh.fleet.runtime.endpoints import exporting
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.kube.queue import WorkQueue
@@ -21,7 +23,7 @@ from kpssh.power.device import DeviceClient
 from kpssh.power.drivers.base import Outlet, Reading
 from kpssh.power.executor import Executor
 from kpssh.power.hosts import SSHHosts
-from kpssh.power.metrics import EnergyMeter
+from kpssh.power.metrics import EnergyMeter, start_device_series
 from kpssh.power.outlets import Fault, Plug, Sample
 from kpssh.power.store import ClusterStore
 
@@ -44,6 +46,7 @@ class Controller:
 
     async def run(self) -> None:
         caches = self._caches
+        start_phase_series("poweroff")
         async with (
             aclosing(self._store),
             aclosing(self._ssh),
@@ -59,8 +62,13 @@ class Controller:
                 caches.secrets.on_change(self._secret_changed),
                 caches.classes.on_change(self._settings_changed),
                 caches.profiles.on_change(self._settings_changed),
+                on_pause_change(caches, self._advance_all),
             ):
                 await forever()
+
+    def _advance_all(self) -> None:
+        for host in self._store.peers():
+            self._hosts.add(host.name)
 
     def _own_devices(self) -> list[PowerDevice]:
         return [device for device in self._caches.devices if device.segment == self._manager.settings.segment]
@@ -107,6 +115,7 @@ class Controller:
     def _device_changed(self, old: PowerDevice | None, new: PowerDevice | None) -> None:
         device = new or old
         if device and not (old and new and (old.spec, old.segment) == (new.spec, new.segment)):
+            start_device_series(device.name)
             self._rewire(devices_changed=True)
             self._devices.add(device.name)
 

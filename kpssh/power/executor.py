@@ -11,6 +11,7 @@ from typing import Protocol
 from kpssh.api import holds
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
+from kpssh.api.pause import Pause
 from kpssh.api.power import PowerStatus, PowerStep
 from kpssh.api.transitions import Illegal
 from kpssh.api.values.clock import monotonic
@@ -55,6 +56,11 @@ class StatusStore(Protocol):
     def has_heartbeat(self, host: SSHHost) -> bool: ...
 
     def settings(self, host: SSHHost) -> str: ...
+
+    def pause(self) -> Pause | None: ...
+
+    async def confirm_pause(self) -> None:
+        """Raises if there is a pause that `pause` does not show yet."""
 
     async def save(self, host: SSHHost, status: PowerStatus) -> None: ...
 
@@ -170,6 +176,7 @@ class Executor:
             was_live=memory.was_live,
             draining=store.is_draining(host),
             heartbeat=store.has_heartbeat(host),
+            pause=store.pause(),
             settings=lambda: store.settings(host),
             peers=store.peers,
             plugs=store.plugs,
@@ -229,7 +236,8 @@ class Executor:
                 await store.annotate(host, holds.lifting(ended.owner, host.annotations))
             case Do.DRAIN:
                 await store.confirm(host)
-                await store.drain(host)
+                if store.pause() == view.pause:
+                    await store.drain(host)
             case _:
                 try:
                     await (self._halt(view) if action is Do.HALT else self._switch(view, action is Do.POWER))
@@ -251,6 +259,7 @@ class Executor:
 
     async def _halt(self, view: PowerView) -> None:
         memory = self._memories[view.host.name]
+        await self._store.confirm_pause()
         memory.tried(await self._hosts.halt(view.host, lambda: self._pass_gate(view)))
         self.forget_observation(view.host.name)
 

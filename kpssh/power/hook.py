@@ -76,6 +76,7 @@ class HookStore(ClusterStore):
         self._request: str | None = Hold(request=action).model_dump_json()
         self._status = PowerStatus(**dict(_stored_proof(host))) if plug.cuts else PowerStatus()
         self._was_parked = host.holds.of(HOOK) is not None
+        self.actor = ""
         self.saw_halt = False
         self.on_change: Callable[[], None] = lambda: None
 
@@ -115,6 +116,12 @@ class HookStore(ClusterStore):
     async def update_finalizer(self, host: SSHHost) -> None:
         """A hook keeps its status in memory, so it needs no finalizer."""
 
+    def pause(self) -> None:
+        """A pause does not apply to a request."""
+
+    async def confirm_pause(self) -> None:
+        """So a hook needs no right to read it."""
+
     async def confirm(self, host: SSHHost) -> None:
         await self._manager.kube.patch(host, {})
 
@@ -127,7 +134,7 @@ class HookStore(ClusterStore):
     async def save(self, host: SSHHost, status: PowerStatus) -> None:
         changes: holds.Changes = {}
         if status.parks and not holds.unparking(HOOK, host.annotations):
-            changes = holds.placing(Hold(owner=HOOK, park=True), host.annotations)
+            changes = holds.placing(Hold(owner=HOOK, actor=self.actor, park=True), host.annotations)
         elif not status.parks and self._may_unpark(status):
             changes = holds.unparking(HOOK, host.annotations)
         proof = OutletProof(**{name: getattr(status, name) for name in OutletProof.model_fields})
@@ -265,6 +272,7 @@ async def _switch(args: Namespace, device: PowerDeviceSpec, secret: Mapping[str,
             check(host, args.action)
             plug = _guarded_plug(manager, host, device, power)
             store = HookStore(manager, host, args.action, power, plug, client)
+            store.actor = await manager.kube.whoami()
             say = partial(print, f"{args.host}:", flush=True)
             return await _hand_off(manager, args.host, args.action, store, seconds(args.timeout), say)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
+from itertools import product
 
 from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
@@ -21,6 +22,12 @@ BOOT = Histogram(
     "From switching an outlet on to the host's first answer.",
     buckets=(2, 5, 10, 20, 30, 45, 60, 120, 300),
 )
+
+
+def start_device_series(device: str) -> None:
+    SAVED.labels(device)
+    for action, outcome in product(("on", "off"), ("success", "error")):
+        SWITCHES.labels(device, action, outcome)
 
 
 class EnergyMeter:
@@ -58,10 +65,14 @@ class EnergyMeter:
         saved = GaugeMetricFamily(
             "kpssh_power_saved_watts", "The idle draw of a host that is off.", labels=labels
         )
+        each = GaugeMetricFamily(
+            "kpssh_host_power_state", "1 for each host, with its power state.", labels=[*labels, "state"]
+        )
         tally: Tally[PowerState] = Tally()
         for host in self._hosts():
             if power := host.spec.power:
                 tally[_state(host)] += 1
+                each.add_metric([host.name, power.device_ref.name, _state(host)], 1)
                 if (watts := self._draw.get(host.name)) is not None:
                     draw.add_metric([host.name, power.device_ref.name], watts)
                 if _state(host) is PowerState.OFF:
@@ -73,7 +84,7 @@ class EnergyMeter:
         for device in self._devices():
             condition = device.status.condition(READY)
             ready.add_metric([device.name], not condition or condition.status != "False")
-        yield from (draw, saved, states, ready)
+        yield from (draw, saved, each, states, ready)
 
 
 def _reading(sample: Sample | None) -> Reading | None:

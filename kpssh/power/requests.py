@@ -1,6 +1,7 @@
 """Requests from people and hooks. Each places or lifts a hold that belongs to the requester."""
 
 import secrets
+from collections.abc import Callable
 
 from kpssh.api import holds
 from kpssh.api.base import Json
@@ -8,6 +9,7 @@ from kpssh.api.errors import KpsshError
 from kpssh.api.holds import HOOK, MANUAL, POWER, WEBHOOK, Changes, Hold
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim
+from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.client import Kube
 from kpssh.kube.writes import update
 
@@ -35,13 +37,13 @@ def overruled(host: SSHHost, action: str) -> Declined | None:
     return Declined(f"{personal} has {what} host {host.name}, which outranks automation")
 
 
-def changes(host: SSHHost, action: str, by_person: bool, reason: str = "") -> Changes:
+def changes(host: SSHHost, action: str, by_person: bool, reason: str = "", actor: str = "") -> Changes:
     """The annotation changes for a power request, `auto`, `park` or `unpark`. May raise `Declined`."""
     annotations = host.annotations
-    if len(reason) > holds.LONGEST_REASON or not reason.isprintable():
-        raise Declined(f"a reason is one line of {holds.LONGEST_REASON} characters at most")
+    holds.check_reason(reason)
     if action == "park":
-        return holds.placing(Hold(owner=MANUAL if by_person else HOOK, reason=reason, park=True), annotations)
+        park = Hold(owner=MANUAL if by_person else HOOK, actor=actor, reason=reason, park=True)
+        return holds.placing(park, annotations)
     if action == "unpark":
         return _unparking(host, by_person)
     if host.spec.power is None:
@@ -53,9 +55,8 @@ def changes(host: SSHHost, action: str, by_person: bool, reason: str = "") -> Ch
         raise declined
     if action != holds.WAKE and (first := host.holds.request) and first.owner not in (MANUAL, WEBHOOK):
         raise Declined(f"{first} holds host {host.name} awake; if that has ended, run `kpssh host unpark`")
-    hold = Hold(
-        owner=MANUAL if by_person else WEBHOOK, reason=reason, request=action, id=secrets.token_hex(4)
-    )
+    owner = MANUAL if by_person else WEBHOOK
+    hold = Hold(owner=owner, actor=actor, reason=reason, request=action, id=secrets.token_hex(4))
     return holds.placing(hold, annotations)
 
 
@@ -72,14 +73,28 @@ def _unparking(host: SSHHost, by_person: bool) -> Changes:
     return holds.unparking(POWER, host.annotations)
 
 
-async def submit(kube: Kube, host: SSHHost, action: str, by_person: bool, reason: str = "") -> SSHHost:
+async def submit(
+    manager: Manager,
+    host: SSHHost,
+    action: str,
+    actor: str,
+    reason: str = "",
+    by_token: Callable[[SSHHost], None] | None = None,
+) -> SSHHost:
+    """`by_token` marks a request of the webhook API. It raises if the token may not do this to the host."""
+    by_person = by_token is None
+
     def patch(current: SSHHost) -> Json | None:
-        annotations = changes(current, action, by_person, reason)
+        if by_token:
+            by_token(current)
+        annotations = changes(current, action, by_person, reason, actor)
         return {"metadata": {"annotations": annotations}} if annotations else None
 
-    host = await update(kube, host, patch)
+    host = await update(manager.kube, host, patch)
+    asker = Hold(owner=MANUAL if by_person else WEBHOOK, actor=actor, reason=reason)
+    manager.events.normal(host, "PowerRequested", f"{action} was requested by {asker}")
     if action == "park":
-        await drain(kube, host)
+        await drain(manager.kube, host)
     if action == "auto" and (standing := host.holds.request) and not by_person:
         raise Declined(f"{standing} has asked for {standing.request} of host {host.name}, and that stands")
     return host

@@ -6,10 +6,12 @@ from kpssh.api import names
 from kpssh.api.base import digest
 from kpssh.api.holds import Changes
 from kpssh.api.host import SSHHost
+from kpssh.api.pause import Pause
 from kpssh.api.power import PowerDevice, PowerState, PowerStatus
 from kpssh.api.transitions import Illegal
 from kpssh.fleet.leave import release_finalizer
 from kpssh.fleet.observation import Observation, Verdict, with_identity
+from kpssh.fleet.pause import fresh_pause
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.writes import add_finalizer, difference, update_status
 from kpssh.power import requests, wiring
@@ -111,8 +113,16 @@ class ClusterStore:
         else:
             await release_finalizer(self._manager.kube, host, switchable=switchable)
 
+    def pause(self) -> Pause | None:
+        return self._caches.pause
+
+    async def confirm_pause(self) -> None:
+        if await fresh_pause(self._manager.kube, self._caches.namespace) and not self.pause():
+            raise Illegal("kpssh has just been paused")
+
     async def confirm(self, host: SSHHost) -> None:
         assert host.spec.power
+        await self.confirm_pause()
         if not await self._manager.kube.get(PowerDevice, host.spec.power.device_ref.name, host.namespace):
             raise Illegal(f"the PowerDevice of host {host.name} has gone")
         # An empty patch changes nothing, but fails if the host has changed or the Lease has lapsed.

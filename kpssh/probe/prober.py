@@ -27,6 +27,8 @@ DURATION = Histogram(
     ["outcome"],
     buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
 )
+for _outcome in ("success", "error"):
+    DURATION.labels(_outcome)
 SHARE = Gauge("kpssh_probe_hosts", "The hosts that this probe looks after.")
 
 # SSH handshakes cost CPU, and a thousand at once would all time out. A probe frees its slot after a moment

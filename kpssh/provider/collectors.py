@@ -1,7 +1,7 @@
 """Metrics from the caches, for kpssh's own pools and nodes: gauges computed at each scrape, and counters."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import get_args
 
@@ -15,14 +15,17 @@ from kpssh.api.karpenter import NodeClaim, Reason
 from kpssh.api.pod import Pod
 from kpssh.api.values.duration import utcnow
 from kpssh.api.values.quantity import amounts
+from kpssh.fleet.phases import start_phase_series
 from kpssh.fleet.runtime.endpoints import exporting
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.snapshots import take_snapshot
 from kpssh.planner.disruption.candidates import Candidate
 from kpssh.planner.disruption.consolidation import is_consolidated
 from kpssh.planner.disruption.view import DisruptionView
+from kpssh.planner.state.offers import DEFAULT_ZONE
 from kpssh.planner.state.parsed_pods import standing
 from kpssh.provider import metrics
+from kpssh.provider.waits import wait_gauges
 
 _NODE_LABELS = {
     "nodepool": names.NODE_POOL,
@@ -46,13 +49,18 @@ def _requests(pods: Iterable[Pod]) -> Counter[str]:
     return total
 
 
-def _host_gauges(hosts: Iterable[SSHHost]) -> Iterator[Metric]:
+def _host_gauges(hosts: Sequence[SSHHost]) -> Iterator[Metric]:
     counts = Counter((host.state, host.host_class) for host in hosts)
     gauge = GaugeMetricFamily("kpssh_pool_hosts", "Hosts by state and class.", labels=["state", "class"])
     for host_class in sorted({host_class for _, host_class in counts}):
         for state in HostState:
             gauge.add_metric([state, host_class], counts[state, host_class])
-    yield gauge
+    each = GaugeMetricFamily(
+        "kpssh_host_state", "1 for each host, with its state.", labels=["host", "class", "state"]
+    )
+    for host in hosts:
+        each.add_metric([host.name, host.host_class, host.state], 1)
+    yield from (gauge, each)
 
 
 def _node_gauges(view: DisruptionView) -> Iterator[Metric]:
@@ -133,12 +141,40 @@ def _claim_changed(old: NodeClaim | None, new: NodeClaim | None) -> None:
         metrics.NODE_TERMINATION.labels(pool).observe(took)
 
 
+async def start_series(manager: Manager) -> None:
+    """Starts each pool's counters at 0, also on a standby. `increase()` misses a series' first value."""
+    caches, zones = manager.caches, {DEFAULT_ZONE}
+
+    def pool_changed(*_: object) -> None:
+        for pool in (each for each in caches.pools if each.ours):
+            metrics.start_pool_series(pool, zones)
+
+    def host_changed(_: SSHHost | None, new: SSHHost | None) -> None:
+        node = new and new.adopted and caches.nodes.get(new.name)
+        labels = node.labels if node else new.spec.node_labels if new else {}
+        if (zone := labels.get(names.ZONE, DEFAULT_ZONE)) not in zones:
+            zones.add(zone)
+            pool_changed()
+
+    metrics.start_series()
+    start_phase_series("install", "join", "leave", "reboot", "uninstall")
+    with caches.hosts.on_change(host_changed), caches.pools.on_change(pool_changed):
+        await forever()
+
+
 async def export_metrics(manager: Manager) -> None:
+    ungated: dict[str, datetime] = {}
+
     def collect() -> Iterator[Metric]:
         view = DisruptionView(take_snapshot(manager))
         yield from (*_host_gauges(view.snapshot.hosts), *_node_gauges(view), *_pool_gauges(view))
+        yield from wait_gauges(view.snapshot, ungated)
 
     def pod_changed(old: Pod | None, new: Pod | None) -> None:
+        if old and (new is None or new.spec.node_name):
+            ungated.pop(old.key, None)
+        elif old and new and old.spec.scheduling_gates and not new.spec.scheduling_gates:
+            ungated[new.key] = utcnow()
         node: Node | None = manager.caches.nodes.get(new.spec.node_name) if new else None
         if old and new and node and names.NODE_CLASS in node.labels:
             if not old.spec.node_name:

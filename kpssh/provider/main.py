@@ -17,13 +17,13 @@ from kpssh.fleet.runtime.manager import Manager, Work
 from kpssh.fleet.snapshots import HOST_WORK, planning_caches
 from kpssh.kube.errors import NotLeader
 from kpssh.provider.adoption.controller import Adoption
-from kpssh.provider.collectors import export_metrics
+from kpssh.provider.backoffs import Backoffs
+from kpssh.provider.collectors import export_metrics, start_series
 from kpssh.provider.disruption.controller import DisruptionController
 from kpssh.provider.disruption.repair import Repair
 from kpssh.provider.host.controller import HostController
 from kpssh.provider.nodeclaim.controller import NodeClaimController
 from kpssh.provider.nodeclaim.kept_nodes import KeptNodes
-from kpssh.provider.pauses import Pauses
 from kpssh.provider.provisioning.controller import Provisioner
 from kpssh.provider.readiness import Readiness
 from kpssh.provider.usage import UsageMeter
@@ -37,6 +37,7 @@ async def main(manager: Manager) -> None:
         *planning_caches(manager).values(), caches.secrets, caches.attachments, caches.providers
     )
     async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(start_series(manager))
         on_hosts = partial(_unless_rivalled, lambda leader: HostController(leader).run())
         tasks.create_task(manager.lead(HOST_WORK, on_hosts, segment=manager.settings.segment))
         tasks.create_task(manager.lead("provider", partial(_unless_rivalled, _serve)))
@@ -76,7 +77,7 @@ async def _serve(manager: Manager) -> None:
             KeptNodes(manager),
             Adoption(manager),
             Repair(manager),
-            Pauses(manager),
+            Backoffs(manager),
         ):
             tasks.create_task(job.run())
         tasks.create_task(export_metrics(manager))

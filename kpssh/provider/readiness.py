@@ -119,6 +119,7 @@ class Readiness:
                     lambda old, new: self._authorities.add(new.name if new and not old else None)
                 ),
                 caches.profiles.on_change(self._everything),
+                caches.secrets.on_change(lambda old, new: None if old and new else self._everything()),
                 caches.pools.on_change(self._pool_changed),
                 caches.hosts.on_change(self._host_changed),
                 caches.claims.on_change(self._claim_changed),
@@ -173,6 +174,9 @@ class Readiness:
             return
         profile = caches.profiles.get(node_class.spec.join_profile_ref.name)
         fault = class_fault(node_class, profile, caches.hosts)
+        if not fault and (ref := node_class.spec.join_secret_ref) and not caches.secrets.get(ref.name):
+            message = f"Secret {caches.namespace}/{ref.name}, its joinSecretRef, does not exist; create it"
+            fault = "SecretNotFound", message
 
         generation = node_class.metadata.generation
 

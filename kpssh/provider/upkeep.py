@@ -24,8 +24,6 @@ from kpssh.profiles.environment import Inputs
 from kpssh.provider.host.cluster_info import class_inputs
 from kpssh.ssh import ScriptFailed, SSHError
 
-_HOLD = holds.Hold(owner=holds.UPKEEP, park=True, request=holds.WAKE)
-
 
 class Occupied(KpsshError):
     """The host is busy, asleep or parked by someone else, so no script may run on it."""
@@ -57,12 +55,13 @@ def class_of(host: SSHHost, classes: Sequence[SSHNodeClass]) -> SSHNodeClass:
 
 class Upkeep:
     def __init__(
-        self, manager: Manager, access: Access, classes: list[SSHNodeClass], parked_too: bool
+        self, manager: Manager, access: Access, classes: list[SSHNodeClass], parked_too: bool, actor: str
     ) -> None:
         self._manager = manager
         self._access = access
         self._classes = classes
         self._parked_too = parked_too
+        self._hold = holds.Hold(owner=holds.UPKEEP, actor=actor, park=True, request=holds.WAKE)
 
     async def host(self, name: str) -> SSHHost:
         namespace = self._manager.caches.namespace
@@ -152,7 +151,7 @@ class Upkeep:
     def _park(self, host: SSHHost) -> Json | None:
         """The patch that parks the host. It is a compare-and-swap, so it cannot race with a claim."""
         require_idle(host, self._parked_too)
-        return {"metadata": {"annotations": holds.placing(_HOLD, host.annotations)}}
+        return {"metadata": {"annotations": holds.placing(self._hold, host.annotations)}}
 
     async def _unpark(self, runner: PhaseRunner) -> None:
         def unparked(host: SSHHost) -> Json | None:
@@ -172,4 +171,4 @@ async def open_upkeep(settings: Settings, class_name: str | None, parked_too: bo
         await manager.kube.list(Secret, settings.pool_namespace, fields="metadata.name=kpssh")
         await manager.caches.sync(manager.caches.secrets, manager.caches.hosts, manager.caches.nodes)
         async with manager.access() as access:
-            yield Upkeep(manager, access, classes, parked_too)
+            yield Upkeep(manager, access, classes, parked_too, await manager.kube.whoami())

@@ -88,17 +88,26 @@ class Billing:
 
     def _collect(self) -> Iterator[Metric]:
         rates, totals, elapsed = dict(self._rates), dict(self._totals), monotonic() - self._read_at
+        pools = {pool for kind, pool in rates if kind == "vcpus"}
+        pools |= {pool.name for pool in self._manager.caches.pools if pool.ours}
         for what, per_second, gauge, counter in _SERIES:
             by_pool = what in ("vcpus", "price")
             labels = ["nodepool"] if by_pool else []
             now = GaugeMetricFamily(*gauge, labels=labels)
             summed = CounterMetricFamily(*counter, labels=labels)
-            for pool in sorted(pool for kind, pool in rates if kind == what) if by_pool else [""]:
+            for pool in sorted(pools) if by_pool else [""]:
                 rate, values = rates.get((what, pool), 0), [pool] if by_pool else []
                 now.add_metric(values, rate)
                 summed.add_metric(values, (totals.get((what, pool), 0) + rate * elapsed) * per_second)
             yield now
             yield summed
+        zombies = GaugeMetricFamily(
+            "kpssh_host_zombie_vcpus", "vCPUs of a Node that no claim owns.", labels=["host"]
+        )
+        for name, own in list(self._by_host.items()):
+            if vcpus := own.get(("zombie", "")):
+                zombies.add_metric([name], vcpus)
+        yield zombies
 
 
 _SERIES = (

@@ -7,6 +7,7 @@ from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.values.clock import monotonic
 from kpssh.fleet.kept_nodes import keep_or_delete
+from kpssh.fleet.pause import fresh_pause, on_pause_change
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.kube.queue import WorkQueue
 
@@ -29,8 +30,13 @@ class Orphans:
                 caches.hosts.on_change(self._host_changed),
                 caches.claims.on_change(self._claim_changed),
                 caches.leases.on_change(self._lease_changed),
+                on_pause_change(caches, self._look_again),
             ):
                 await forever()
+
+    def _look_again(self) -> None:
+        for name in self._since:
+            self._nodes.add(name)
 
     def _node_changed(self, _: Node | None, new: Node | None) -> None:
         if new and not new.released and self._host_name(new):
@@ -82,6 +88,8 @@ class Orphans:
             message = f"its SSHHost {host_name} is gone, so it is removed soon unless that is restored"
             self._manager.events.warning(node, "AwaitingRestore", message)
             return left
+        if not node.deleting and await fresh_pause(kube, caches.namespace):
+            return None
         del self._since[name]
         fate = "keeping" if await keep_or_delete(self._manager, node, host_name) else "deleting"
         message = f"its SSHHost {host_name} is gone; {fate} the Node. Disable the kubelet on that machine"

@@ -4,19 +4,26 @@ The reaper applies the rule behind the probe's Zombie condition to its own watch
 other process, and a Node that comes back is gone again in the time that `leave` takes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Metric
+from prometheus_client.core import GaugeMetricFamily
 
 from kpssh.api import attribution, names, transitions
 from kpssh.api.base import Resource
 from kpssh.api.core import Node
+from kpssh.api.holds import WAKE
 from kpssh.api.host import HostState, HostStatus, SSHHost
 from kpssh.api.karpenter import NodeClaim
+from kpssh.api.power import PowerState
 from kpssh.api.values.backoff import delay
 from kpssh.api.values.clock import monotonic
 from kpssh.fleet.kubelets import ForeignKubelet
 from kpssh.fleet.leave import Failure, leave, look_before_leaving, release_finalizer
+from kpssh.fleet.pause import fresh_pause, on_pause_change
+from kpssh.fleet.phases import start_phase_series
+from kpssh.fleet.runtime.endpoints import exporting
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.tokens import revoke_token
 from kpssh.kube.queue import WorkQueue
@@ -47,6 +54,7 @@ class Zombies:
         caches = self._caches
         for action in ("left", "parked_foreign", "leave_failed"):
             ACTIONS.labels(action)
+        start_phase_series("leave")
         async with self._access, self._queue:
             with (
                 caches.hosts.on_change(self._host_changed),
@@ -56,6 +64,8 @@ class Zombies:
                 caches.classes.on_change(self._source_changed),
                 caches.profiles.on_change(self._retry_all),
                 caches.secrets.on_change(self._retry_all),
+                on_pause_change(caches, lambda: self._source_changed(None, None)),
+                exporting(self._collect),
             ):
                 await forever()
 
@@ -90,7 +100,7 @@ class Zombies:
         if self._awaits_rebuilding(host):
             return None
         if host.status.claim_ref:
-            if not await self._is_stale(host):
+            if not await self._is_stale(host) or await self._is_paused(host):
                 return None
             host = await self._take_from_dead_claim(host)
         if (
@@ -111,6 +121,12 @@ class Zombies:
         if host.deleting and names.ABANDON in host.annotations and not nodes:
             await remove_finalizer(kube, host, names.FINALIZER)
             return None
+        if not nodes and _is_off(host):
+            # kpssh has switched it off. Its `leave` runs when it is next on.
+            self._retries.pop(name, None)
+            return None
+        if await self._is_paused(host):
+            return None
         retry = self._retries.get(name)
         waiting = (
             retry
@@ -121,6 +137,24 @@ class Zombies:
         if retry and waiting and retry.at > monotonic():
             return retry.at - monotonic()
         return await self._reap(host, nodes)
+
+    async def _is_paused(self, host: SSHHost) -> bool:
+        """A pause spares a Node, unless its `leave` has begun or someone has asked for the host to go."""
+        request = host.holds.request
+        is_asked = host.deleting or host.parked or (request and request.request != WAKE)
+        # A kept Node that is still cordoned loses nothing by `leave`, and cannot serve pods until it has run.
+        is_serving = any(not (each.kept and each.spec.unschedulable) for each in self._caches.nodes_of(host))
+        if is_asked or host.state == HostState.LEAVING or not is_serving:
+            return False
+        return await fresh_pause(self._manager.kube, self._caches.namespace) is not None
+
+    def _collect(self) -> Iterator[Metric]:
+        gauge = GaugeMetricFamily(
+            "kpssh_host_leave_failures", "Failures of `leave` in a row.", labels=["host"]
+        )
+        for name, retry in list(self._retries.items()):
+            gauge.add_metric([name], retry.failures)
+        yield gauge
 
     def _awaits_rebuilding(self, host: SSHHost) -> bool:
         """Whether to leave the host to the provider. That can make no claim for a Node whose pool is gone."""
@@ -201,6 +235,13 @@ class Zombies:
             message += f". To delete the SSHHost without `leave`, annotate it {names.ABANDON}=true"
         self._manager.events.warning(host, "ForeignKubelet" if foreign else "ZombieLeaveFailed", message)
         return pause
+
+
+def _is_off(host: SSHHost) -> bool:
+    """A deleted host does not count, because its failures tell how to give it up."""
+    power = host.status.power
+    is_resting = host.state != HostState.LEAVING and not host.deleting
+    return is_resting and power is not None and power.state is PowerState.OFF
 
 
 def _circumstances(host: SSHHost) -> object:

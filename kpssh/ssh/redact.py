@@ -8,11 +8,13 @@ import base64
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from urllib.parse import quote_from_bytes
 
 TAIL = 1500
-_RUN = 10
+HIDDEN = "[redacted]"
+_RUN, _SHORTEST = 10, 4
 _NAMED = dict(zip(b"\a\b\x1b\f\n\r\t\v\\'", (b"\\%c" % c for c in b"abEfnrtv\\'"), strict=True))
 _CONTROL = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
 
@@ -33,17 +35,33 @@ def tail(output: bytes, secrets: Iterable[str] = ()) -> str:
             at = window.find(needle, at + 1)
     pairs = zip(hidden[-TAIL:], window[-TAIL:], strict=True)
     shown = b"".join(
-        b"[redacted]" if secret else bytes(byte for _, byte in group)
+        HIDDEN.encode() if secret else bytes(byte for _, byte in group)
         for secret, group in itertools.groupby(pairs, key=lambda pair: pair[0])
     )
     text = shown.decode(errors="replace").strip()
     return "…" + text[-TAIL:] if len(output) > TAIL or len(text) > TAIL else text
 
 
+def redactor(secrets: Iterable[str]) -> Callable[[str], str]:
+    """For text of any length. It hides whole spellings, and none so short that it would match everywhere."""
+    forms = {form for secret in secrets for form in _spellings(secret) if len(form) >= _SHORTEST}
+    longest_first = [form.decode(errors="replace") for form in sorted(forms, key=len, reverse=True)]
+
+    @cache
+    def redact(text: str) -> str:
+        for form in longest_first:
+            text = text.replace(form, HIDDEN)
+        return text
+
+    return redact
+
+
 def _spellings(secret: str) -> Iterator[bytes]:
     whole = secret.encode(errors="surrogateescape")
     # A script may print it line by line, or unquoted and so word by word.
-    pieces = {piece for piece in (*map(bytes.strip, whole.splitlines()), *whole.split()) if len(piece) >= 4}
+    pieces = {
+        piece for piece in (*map(bytes.strip, whole.splitlines()), *whole.split()) if len(piece) >= _SHORTEST
+    }
     for raw in {whole, whole.strip(), *pieces}:
         yield raw
         # As `set -x`, `printf %q` and `declare -p` quote it, in the C locale and in UTF-8.

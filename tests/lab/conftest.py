@@ -10,6 +10,7 @@ import pytest
 from kpssh.lab import Lab
 from tests.support.chart import beyond_rights
 from tests.support.cluster import Cluster
+from tests.support.release import Release
 
 ROOT = os.geteuid() == 0
 
@@ -46,3 +47,11 @@ def cluster(lab, tmp_path):
     yield cluster
     cluster.reset()
     assert cluster.tracebacks() == []
+
+
+@pytest.fixture
+def release(cluster, tmp_path):
+    release = Release(cluster, tmp_path)
+    yield release
+    print(release.logs()[-20_000:])
+    release.remove()

@@ -2,13 +2,14 @@
 
 import json
 import os
+import zipfile
 from pathlib import Path
 
 import pytest
 import yaml
 
 from kpssh.api import names
-from kpssh.api.core import Lease, Node, Secret
+from kpssh.api.core import Lease, Node
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodePool
 from kpssh.api.nodeclass import SSHNodeClass
@@ -17,13 +18,14 @@ from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.lab import byhand, manifests
 from tests.support import image
-from tests.support.api import Refused, collection, eventually
+from tests.support.alerts import Recording
+from tests.support.api import eventually
 from tests.support.chart import CHART, PROCESSES, load, metrics_used
 from tests.support.cluster import merged
 from tests.support.commands import Commands
 from tests.support.kubeadm_workers import DATA, WORKERS, kubeadm_workers
 from tests.support.power import Rack
-from tests.support.release import NAMESPACE, Release
+from tests.support.release import NAMESPACE
 from tests.support.scenes import FROZEN
 from tests.support.workers import wait_in_service
 
@@ -37,14 +39,6 @@ def archive(tmp_path_factory):
     """KPSSH_TEST_IMAGE names an archive that was built before, to spare a rerun the build."""
     built = os.environ.get("KPSSH_TEST_IMAGE")
     return Path(built) if built else image.build(tmp_path_factory.mktemp("image"))
-
-
-@pytest.fixture
-def release(cluster, tmp_path):
-    release = Release(cluster, tmp_path)
-    yield release
-    print(release.logs()[-20_000:])
-    release.remove()
 
 
 def fleet_values(lab, switch):
@@ -103,7 +97,7 @@ def workload(cluster):
 
 @pytest.mark.real
 @pytest.mark.timeout(1200)
-def test_the_chart_runs_a_fleet_from_install_to_uninstall(archive, release, cluster, lab):
+def test_the_chart_runs_a_fleet_from_install_to_uninstall(archive, release, cluster, lab, tmp_path):
     release.add_node("host-3", archive)
     rack = Rack(cluster)
     cluster.add_real("host-1", "host-2")  # only so that they are made to leave, should this fail
@@ -125,6 +119,7 @@ def test_the_chart_runs_a_fleet_from_install_to_uninstall(archive, release, clus
     notes = release.helm(
         "install",
         networkPolicy={"enabled": True},
+        rbac={"operators": [{"kind": "Group", "name": "on-call"}]},
         **{process: {"replicas": 2} for process in PROCESSES},
     )
     assert "get sshhosts" in notes and "WARNING" not in notes and "create secret" not in notes
@@ -141,6 +136,7 @@ def test_the_chart_runs_a_fleet_from_install_to_uninstall(archive, release, clus
     # The switch's forwarding table proves its outlet, and the idle host sleeps until a pod needs it.
     rack.wait("Off", "host-1", timeout=90)
     assert rack.moves("host-1") == ["off"]
+    (recording := Recording(tmp_path)).add(release.metrics(), minutes=30)
     cluster.add_pod(nodeSelector={names.INSTANCE_TYPE: "sleeper"})
     assert cluster.wait_running(timeout=120) == "host-1"
     eventually(lambda: cluster.claims()[0].status.holds("Ready") and not cluster.tokens())
@@ -149,6 +145,8 @@ def test_the_chart_runs_a_fleet_from_install_to_uninstall(archive, release, clus
     families = release.metrics()
     served = {each.name + suffix for each in families for suffix in SUFFIXES.get(each.type, [""])}
     assert metrics_used() - served == set()
+    recording.add(families, minutes=30)
+    assert recording.fired() == set()
     held = [
         sample.labels["role"]
         for each in families
@@ -179,6 +177,7 @@ def test_the_chart_runs_a_fleet_from_install_to_uninstall(archive, release, clus
     theirs = [release.crd(name)["spec"] for name in KARPENTER_CRDS]
     release.age_crd(HOSTS_CRD)
     pool = cluster.get(NodePool, "lab")
+    (operator := Commands(lab).as_user(tmp_path, "alice", "on-call"))("pause", "--reason", "upgrade")
     release.helm(
         "upgrade",
         "--wait",
@@ -194,8 +193,19 @@ def test_the_chart_runs_a_fleet_from_install_to_uninstall(archive, release, clus
     cluster.delete(Pod, "pod")
     cluster.add_pod("stays", nodeSelector={names.INSTANCE_TYPE: "awake"})
     assert cluster.wait_running("stays") == "host-2"
+    # The pause has outlasted the upgrade. It has kept the empty host while the other joined.
+    assert "paused by alice (upgrade)" in operator("why", "host/host-1")
+    assert [claim.deleting for claim in cluster.claims()] == [False, False]
+    operator("resume")
     rack.wait("Off", "host-1")
     assert "traceback" not in release.logs().lower()
+
+    # The logs name the hosts, so this secret is in them.
+    cluster.add_secret("planted", value="host-2")
+    Commands(lab).run("doctor", "--bundle", tmp_path / "bundle.zip")
+    with zipfile.ZipFile(tmp_path / "bundle.zip") as bundle:
+        logs = "".join(bundle.read(name).decode() for name in bundle.namelist() if name.startswith("logs/"))
+    assert '"host": "[redacted]"' in logs and "host-2" not in logs
 
     # An edit to a sleeping host must not hold `--wait` up.
     frozen = {"lab": {"disruption": {"budgets": FROZEN}}}
@@ -310,110 +320,3 @@ def test_the_chart_adopts_kubeadm_workers_and_its_uninstall_gives_them_back(arch
     assert [
         each["requestURI"] for _, each in release.requests() if each["responseStatus"]["code"] in (401, 403)
     ] == []
-
-
-def token_secret(name="bootstrap-token-abcdef", kind="bootstrap.kubernetes.io/token", **changes):
-    data = {"auth-extra-groups": names.BOOTSTRAP_GROUP, "expiration": "2001-01-01T00:00:00Z"}
-    secret = manifests.manifest(
-        "v1", "Secret", name, "kube-system", type=kind, stringData=merged(data, changes)
-    )
-    return merged(secret, {"metadata": {"labels": {names.MANAGED: "true"}}})
-
-
-def test_each_account_is_refused_what_it_should_not_have(release, cluster):
-    release.helm(
-        "install", "--no-hooks", "--skip-crds", **{process: {"replicas": 0} for process in PROCESSES}
-    )
-    cluster.add_pool()
-    (host,) = cluster.add_simulated()
-    cluster.add_pod()
-    cluster.add_claim("ours")
-    cluster.add_claim(
-        "theirs", nodeClassRef={"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "a"}
-    )
-    cluster.apply(token_secret("bootstrap-token-ours00"), token_secret("other", "Opaque"))
-    for name, labels in {
-        "ours": {names.NODE_POOL: "lab", names.NODE_CLASS: "lab"},
-        "theirs": {names.NODE_POOL: "cloud"},
-        "control": {"node-role.kubernetes.io/control-plane": ""},
-    }.items():
-        cluster.apply(merged(manifests.manifest("v1", "Node", name), {"metadata": {"labels": labels}}))
-
-    cluster.apply(manifests.manifest("v1", "Node", "adopted"))
-    cluster.annotate(Node, "adopted", {names.ADOPTED: names.KEEP_NODE})
-
-    tokens, claims = collection("v1", "Secret", "kube-system"), collection("karpenter.sh/v1", "NodeClaim")
-    the_host = f"{collection(names.API_VERSION, 'SSHHost')}/{host}"
-    key = cluster.path(Secret, manifests.KEY_SECRET)
-    note = {"metadata": {"annotations": {"a": "b"}}}
-    eviction = manifests.manifest("policy/v1", "Eviction", "pod", "default")
-    soft = {"key": names.OVERLOADED, "effect": "PreferNoSchedule"}
-    own = {"key": "reserved", "effect": "NoSchedule"}
-    cluster.patch(Node, "control", {"spec": {"taints": [own]}})
-    # Each request, and who may make it.
-    cases = [
-        ("POST", tokens, token_secret(), {"provider"}),
-        ("POST", tokens, token_secret(kind="Opaque"), set()),
-        ("POST", tokens, token_secret(**{"auth-extra-groups": "system:bootstrappers:other"}), set()),
-        ("POST", tokens, token_secret(expiration=None), set()),
-        ("DELETE", f"{tokens}/bootstrap-token-ours00", None, {"provider", "reaper"}),
-        ("DELETE", f"{tokens}/other", None, set()),
-        ("GET", f"{tokens}/bootstrap-token-ours00", None, set()),
-        ("GET", tokens, None, set()),
-        ("GET", "/api/v1/secrets", None, set()),
-        ("GET", collection("v1", "Secret", "default"), None, set()),
-        ("GET", collection("v1", "Secret"), None, set(PROCESSES)),
-        ("DELETE", f"{collection('v1', 'Secret')}/{manifests.KEY_SECRET}", None, set()),
-        ("PATCH", key, {"metadata": {"finalizers": [names.in_use(NAMESPACE)]}}, {"reaper"}),
-        ("PATCH", key, {"data": {"knownHost": "YQ=="}}, set()),
-        ("DELETE", "/api/v1/nodes/ours", None, {"provider", "reaper"}),
-        ("PATCH", "/api/v1/nodes/adopted", {"spec": {"unschedulable": True}}, {"provider", "reaper"}),
-        ("DELETE", "/api/v1/nodes/adopted", None, set()),
-        ("DELETE", "/api/v1/nodes/theirs", None, set()),
-        ("DELETE", "/api/v1/nodes/control", None, set()),
-        ("PATCH", "/api/v1/nodes/control", {"metadata": {"labels": {names.NODE_CLASS: "lab"}}}, set()),
-        ("PATCH", "/api/v1/nodes/control", {"spec": {"taints": [own, soft]}}, {"provider", "reaper"}),
-        (
-            "PATCH",
-            "/api/v1/nodes/control",
-            {"spec": {"taints": [own, soft | {"effect": "NoExecute"}]}},
-            set(),
-        ),
-        (
-            "PATCH",
-            "/api/v1/nodes/control",
-            {"spec": {"taints": [own, soft], "unschedulable": True}},
-            set(),
-        ),
-        ("PATCH", "/api/v1/nodes/control", {"spec": {"taints": [soft]}}, set()),
-        ("PATCH", "/api/v1/nodes/control/status", {"status": {"allocatable": {"pods": "0"}}}, set()),
-        ("DELETE", f"{claims}/ours", None, {"provider", "power"}),
-        ("DELETE", f"{claims}/theirs", None, set()),
-        ("PATCH", the_host, note, {"provider", "reaper", "power"}),
-        ("PATCH", the_host, {"spec": {"user": "root"}}, set()),
-        ("DELETE", the_host, None, set()),
-        ("PATCH", cluster.path(SSHNodeClass, "lab"), {"spec": {"vars": {"a": "b"}}}, set()),
-        ("PATCH", cluster.path(SSHJoinProfile, manifests.PROFILE), {"spec": {"version": "2"}}, set()),
-        ("PATCH", cluster.path(NodePool, "lab"), note, set()),
-        ("GET", "/api/v1/pods", None, {"provider"}),
-        ("POST", f"{cluster.path(Pod, 'pod')}/eviction", eviction, {"provider"}),
-        ("POST", cluster.path(Pod), manifests.pod("new"), set()),
-    ]
-
-    def may(process, method, url, body):
-        account = {"Impersonate-User": f"system:serviceaccount:{NAMESPACE}:kpssh-{process}"}
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        try:
-            cluster.request(method, url, body, kind, account, dryRun="All")
-        except Refused as error:
-            assert error.status == 403, error
-            return False
-        return True
-
-    def as_expected():
-        for *request, expected in cases:
-            assert {process for process in PROCESSES if may(process, *request)} == expected, request
-        return True
-
-    # The API server takes a moment to load a new policy.
-    eventually(as_expected, 20, 0.5)

@@ -1,6 +1,7 @@
 """The inward webhook API, through curl."""
 
 import json
+from functools import partial
 
 from kpssh.api import names
 from kpssh.api.core import Secret
@@ -9,7 +10,7 @@ from kpssh.power.webapi.routes import ACTIONS
 from tests.support.api import eventually
 from tests.support.power import Rack
 
-TOKEN = "0123456789abcdef-token"
+TOKEN, CI_TOKEN = "0123456789abcdef-token", "a-token-for-the-runners"
 
 
 class Client:
@@ -91,6 +92,26 @@ def test_every_replica_serves_requests_while_there_is_a_token(cluster, tmp_path,
     cluster.annotate(SSHHost, plain, {names.MAINTENANCE: "new disk"})
     assert call("POST", f"/v1/hosts/{plain}/unpark")[0] == 409
 
+    # Further tokens, of which one has a mistake.
+    limited = {"token.ci": CI_TOKEN, "token.ci.hosts": f"{host}*", "token.ci.actions": "wake,auto"}
+    cluster.add_secret("kpssh-webhook", token=TOKEN, **limited, **{"token.ups": "short"})
+    assert "`token.ups` is disabled" in cluster.wait_event("TokenDisabled")
+    rack.finish(rack.command("unpark", host))
+    ci = partial(call, token=CI_TOKEN)
+    assert [each["name"] for each in eventually(lambda: ci("GET", "/v1/hosts")[1].get("hosts"))] == [host]
+    refused = (f"{host}/sleep", f"{plain}/wake", "nobody/wake", f"{host}/wake")
+    # The last is refused because it would end this other token's sleep.
+    assert call("POST", f"/v1/hosts/{host}/sleep")[0] == 202
+    assert [ci("POST", f"/v1/hosts/{path}")[0] for path in refused] == [403, 403, 403, 409]
+    assert [each["token"] for each in standby.logged("refused a call") if each.get("token") == "ci"] == [
+        "ci"
+    ] * 4
+    assert standby.logged("refused a call with no valid token")
+    assert call("POST", f"/v1/hosts/{host}/auto")[0] == 202
+    assert ci("POST", f"/v1/hosts/{host}/wake?reason=a%0Ab")[0] == 400
+    assert ci("POST", f"/v1/hosts/{host}/wake?reason=build%207")[1]["host"]["requestedBy"] == "ci"
+    assert "the webhook API, as ci (build 7)" in cluster.kpssh("why", f"host/{host}")
+
     cluster.delete(Secret, "kpssh-webhook")
     eventually(lambda: call("GET", "/v1/hosts")[0] == 0)
-    assert TOKEN not in standby.log.read_text()
+    assert not any(each in standby.log.read_text() for each in (TOKEN, CI_TOKEN))

@@ -55,7 +55,7 @@ class Rig:
 
     async def _set_up(self, device, power):
         caches = self.caches = MemoryCaches(names.DEFAULT_NAMESPACE)
-        assert all((caches.hosts, caches.devices, caches.claims, caches.nodes))
+        assert all((caches.hosts, caches.devices, caches.claims, caches.nodes, caches.leases))
         self.kube = MemoryKube(caches)
         meta = {"name": "switch", "namespace": names.DEFAULT_NAMESPACE, "uid": "switch"}
         spec = {"driver": "shelf", "address": "switch", **device}

@@ -478,11 +478,11 @@ spec:
               backoff:
                 properties:
                   until:
-                    description: No new attempt is made before this time. Editing the spec lifts the pause.
+                    description: No new attempt is made before this time. Editing the spec ends the back-off.
                     format: date-time
                     type: string
                   failures:
-                    description: Failures in a row. The pause doubles with each, from 15 s to 10 min.
+                    description: Failures in a row. The wait doubles with each, from 15 s to 10 min.
                     type: integer
                   reason:
                     type: string
@@ -493,7 +493,7 @@ spec:
                     type: integer
                   nodeClass:
                     type: string
-                    description: If set, only joins through this class are paused.
+                    description: If set, only joins through this class are held back.
                 required:
                 - until
                 - reason

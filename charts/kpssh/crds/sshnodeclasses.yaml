@@ -121,7 +121,7 @@ spec:
                 type: string
                 default: Static
               pricePerCPUHour:
-                description: A host's price is its CPUs times this.
+                description: A host's price is this times all of its CPUs, however few it lends.
                 maxLength: 32
                 pattern: ^[0-9]+(\.[0-9]+)?$
                 type: string
@@ -352,11 +352,11 @@ spec:
               backoff:
                 properties:
                   until:
-                    description: No new attempt is made before this time. Editing the spec lifts the pause.
+                    description: No new attempt is made before this time. Editing the spec ends the back-off.
                     format: date-time
                     type: string
                   failures:
-                    description: Failures in a row. The pause doubles with each, from 15 s to 10 min.
+                    description: Failures in a row. The wait doubles with each, from 15 s to 10 min.
                     type: integer
                   reason:
                     type: string
@@ -367,7 +367,7 @@ spec:
                     type: integer
                   nodeClass:
                     type: string
-                    description: If set, only joins through this class are paused.
+                    description: If set, only joins through this class are held back.
                 required:
                 - until
                 - reason

@@ -1,4 +1,5 @@
 # RBAC cannot say "only bootstrap tokens" or "only its own Nodes". These hold for kpssh's accounts alone.
+# The chart replaces PROVIDER with the provider's account.
 
 tokens:
   matchConstraints:
@@ -17,13 +18,28 @@ tokens:
       reason: Forbidden
       expression: object == null || object.?data[?'expiration'].orValue('') != ''
 
-# A zombie's Node can lack every mark of kpssh, so this names the Nodes that are surely someone else's.
 nodes:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: ["*"], resources: [nodes, nodes/status], operations: [UPDATE, DELETE]}
   variables:
     - {name: labels, expression: "oldObject.metadata.?labels.orValue({})"}
+    - {name: providerID, expression: "oldObject.?spec.?providerID.orValue('')"}
+    - name: own
+      expression: >-
+        variables.providerID.startsWith('kpssh://') ||
+        'karpenter.dklesev.github.io/sshnodeclass' in variables.labels ||
+        'karpenter.dklesev.github.io/host' in oldObject.metadata.?annotations.orValue({})
+    - name: barred
+      expression: >-
+        'node-role.kubernetes.io/control-plane' in variables.labels || 'karpenter.sh/nodepool' in variables.labels
+    - name: joining
+      expression: oldObject.?spec.?taints.orValue([]).exists(taint, taint.key == 'karpenter.sh/unregistered')
+    # The provider marks a Node to register or adopt it. The reaper marks a zombie that it knows by its providerID.
+    - name: taken
+      expression: >-
+        (request.userInfo.username == 'PROVIDER' || variables.providerID != '') && object != null &&
+        'karpenter.dklesev.github.io/host' in object.metadata.?annotations.orValue({})
     # relieveAbove steers evicted pods away from any overloaded Node, with one soft taint.
     - name: steers
       expression: >-
@@ -35,18 +51,31 @@ nodes:
           taint.key != 'karpenter.dklesev.github.io/overloaded' || taint.effect != 'PreferNoSchedule'))
         ].all(others, others[0] == others[1])
   validations:
-    - message: kpssh may not change or delete a Node of the control plane or of another Karpenter provider
+    - message: kpssh may change or delete only its own Nodes
       reason: Forbidden
-      expression: >-
-        variables.steers ||
-        oldObject.?spec.?providerID.orValue('').startsWith('kpssh://') ||
-        'karpenter.dklesev.github.io/sshnodeclass' in variables.labels ||
-        !('node-role.kubernetes.io/control-plane' in variables.labels || 'karpenter.sh/nodepool' in variables.labels)
+      expression: variables.steers || variables.own || !variables.barred && (variables.joining || variables.taken)
     - message: kpssh may not delete the Node of an adopted worker
       reason: Forbidden
       expression: >-
         object != null ||
         oldObject.metadata.?annotations[?'karpenter.dklesev.github.io/adopted'].orValue('') != 'KeepNode'
+
+# A pod does not say whose Node it is on, so this is checked against each Node that is not kpssh's.
+pods:
+  # While the API server loads those Nodes, `Fail` would refuse everyone's deletions.
+  failurePolicy: Ignore
+  paramKind: {apiVersion: v1, kind: Node}
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchExpressions: [{key: karpenter.dklesev.github.io/sshnodeclass, operator: DoesNotExist}]
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], resources: [pods], operations: [DELETE]}
+  validations:
+    - message: kpssh may delete only pods on its own Nodes
+      reason: Forbidden
+      expression: "!(oldObject.spec.?nodeName.orValue('') in ['', string(params.metadata.name)])"
 
 claims:
   matchConstraints:

@@ -47,7 +47,7 @@ metadata:
 {{- $values := .root.Values -}}
 {{- $segment := get $values.segments .segment | default dict -}}
 {{- $config := dict -}}
-{{- range list (omit $values "fleet" "segments" "global") (get $values .process) $segment (get $segment .process) -}}
+{{- range list (omit $values "fleet" "segments" "global" "extraObjects") (get $values .process) $segment (get $segment .process) -}}
 {{- $config = mergeOverwrite $config (omit (deepCopy (. | default dict)) "probe" "provider" "reaper" "power") -}}
 {{- end -}}
 {{- toJson $config -}}
@@ -109,6 +109,10 @@ affinity:
 {{ dict $key . | toYaml }}
 {{- end }}
 {{- end }}
+{{- with .config.extraVolumes }}
+volumes:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 securityContext:
   {{- toYaml .config.podSecurityContext | nindent 2 }}
 {{- end }}
@@ -128,6 +132,10 @@ env:
   {{- with .config.extraEnv }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- with .config.extraVolumeMounts }}
+volumeMounts:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 resources:
   {{- toYaml .config.resources | nindent 2 }}
 securityContext:

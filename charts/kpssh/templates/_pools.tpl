@@ -24,7 +24,7 @@ true
 {{- $labels := dict -}}
 {{- if include "kpssh.seeding" . }}{{ $labels = dict "karpenter.dklesev.github.io/seeded-by" .Release.Name }}{{ end -}}
 {{- $owner := dict "meta.helm.sh/release-name" .Release.Name "meta.helm.sh/release-namespace" .Release.Namespace -}}
-{{- $owner = merge $owner (dict "argocd.argoproj.io/sync-wave" "1" "argocd.argoproj.io/sync-options" "Prune=confirm") -}}
+{{- $usual := dict "argocd.argoproj.io/sync-wave" "1" "argocd.argoproj.io/sync-options" "Prune=confirm" -}}
 {{- /* Helm reads this from the live object, so a rollback to a revision that seeded does not delete the pool. */ -}}
 {{- if $labels }}{{ $_ := set $owner "helm.sh/resource-policy" "keep" }}{{ end -}}
 {{- $all := list -}}
@@ -35,9 +35,10 @@ true
 {{- end -}}
 {{- $reference := dict "group" "karpenter.dklesev.github.io" "kind" "SSHNodeClass" "name" $class -}}
 {{- $defaults := dict "template" (dict "spec" (dict "nodeClassRef" $reference "requirements" list)) -}}
-{{- $pool := include "kpssh.metadata" (dict "root" $ "name" $name "cluster" true "labels" $labels "annotations" $owner) | fromYaml -}}
+{{- $notes := merge (dict) $owner ($given.annotations | default dict) $.Values.fleet.annotations $usual -}}
+{{- $pool := include "kpssh.metadata" (dict "root" $ "name" $name "cluster" true "labels" (merge (dict) $labels ($given.labels | default dict)) "annotations" $notes) | fromYaml -}}
 {{- $pool = merge $pool (dict "apiVersion" "karpenter.sh/v1" "kind" "NodePool") -}}
-{{- $all = append $all (set $pool "spec" (mergeOverwrite $defaults (deepCopy $given))) -}}
+{{- $all = append $all (set $pool "spec" (mergeOverwrite $defaults (omit (deepCopy $given) "labels" "annotations"))) -}}
 {{- end -}}
 {{- toJson $all -}}
 {{- end }}
@@ -49,7 +50,7 @@ true
 {{- $kinds := list
   (list "karpenter.sh/v1" "NodePool" "" "pools" (keys $fleet.pools))
   (list (print $group "/v1beta1") "SSHNodeClass" "" "classes" (keys $fleet.classes))
-  (list (print $group "/v1beta1") "SSHJoinProfile" "" "profiles" $fleet.profiles)
+  (list (print $group "/v1beta1") "SSHJoinProfile" "" "profiles" (concat $fleet.profiles (keys $fleet.ownProfiles)))
   (list (print $group "/v1beta1") "PowerDevice" .Release.Namespace "powerDevices" (keys $fleet.powerDevices))
   (list "v1" "Secret" .Release.Namespace "secrets" (keys $fleet.secrets)) -}}
 {{- range $kind := $kinds -}}

@@ -28,3 +28,20 @@ subjects:
   - {kind: ServiceAccount, name: {{ $.account | quote }}, namespace: {{ $.root.Release.Namespace | quote }}}
 {{- end }}
 {{- end }}
+
+{{/* An admission policy and its binding. Takes root, topic and spec. A `paramRef` in the spec goes to the binding. */}}
+{{- define "kpssh.policy" -}}
+{{- $name := printf "%s-%s" (include "kpssh.name" .root) .topic }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "kpssh.metadata" (dict "root" .root "name" $name "cluster" true) }}
+spec:
+  {{- merge (omit .spec "paramRef") (dict "failurePolicy" "Fail") | toYaml | nindent 2 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "kpssh.metadata" (dict "root" .root "name" $name "cluster" true) }}
+spec:
+  {{- merge (pick .spec "paramRef") (dict "policyName" $name "validationActions" (list "Deny")) | toYaml | nindent 2 }}
+{{- end }}

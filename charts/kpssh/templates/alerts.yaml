@@ -13,11 +13,15 @@
 
 {{- $rules := list }}
 {{- range $rule := ($.Files.Get "files/alerts.yaml" | fromYaml).rules }}
+{{- $settings := $.Values.metrics.prometheusRule }}
+{{- if not (get $settings.disabled $rule.alert) }}
 {{- range ternary $roles (list (list "" "")) (contains "ROLE" $rule.expr) }}
-{{- $each := toJson $rule | replace "ROLE" (first .) | replace "SEGMENT" (last .) | fromJson }}
+{{- $each := toJson $rule | replace "ROLE" (first .) | replace "SEGMENT" (last .) | replace "NAMESPACE" $.Release.Namespace | fromJson }}
 {{- $_ := set $each "expr" (replace "SCOPE" $scope $each.expr) }}
-{{- $_ := mergeOverwrite $each.labels $.Values.metrics.prometheusRule.alertLabels }}
+{{- $_ := mergeOverwrite $each.labels $settings.alertLabels }}
+{{- $_ := set $each.annotations "runbook_url" (printf "%s#%s" $settings.runbookURL (lower $each.alert)) }}
 {{- $rules = append $rules $each }}
+{{- end }}
 {{- end }}
 {{- end }}
 apiVersion: monitoring.coreos.com/v1

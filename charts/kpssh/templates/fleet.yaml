@@ -1,7 +1,7 @@
 {{- $fleet := .Values.fleet }}
 {{- $group := "karpenter.dklesev.github.io" }}
 {{- /* Argo CD deletes the last wave first, and waits for it. So the hosts leave while the processes still run. */}}
-{{- $wave := dict "argocd.argoproj.io/sync-wave" "1" }}
+{{- $wave := merge (deepCopy $fleet.annotations) (dict "argocd.argoproj.io/sync-wave" "1") }}
 {{- include "kpssh.refuseLosses" . }}
 
 {{- range $name, $keys := $fleet.secrets }}
@@ -21,12 +21,18 @@ data:
 {{ include "kpssh.metadata" (dict "root" $ "name" . "cluster" true "annotations" $wave) }}
 {{- end }}
 
-{{- range $name, $spec := $fleet.classes }}
+{{- range $fleet.profiles }}
+{{- if hasKey $fleet.ownProfiles . }}{{ fail (printf "%s is in both fleet.profiles and fleet.ownProfiles; keep one" .) }}{{ end }}
+{{- end }}
+
+{{- range $kind, $objects := dict "SSHJoinProfile" $fleet.ownProfiles "SSHNodeClass" $fleet.classes }}
+{{- range $name, $object := $objects }}
 ---
 apiVersion: {{ $group }}/v1beta1
-kind: SSHNodeClass
-{{ include "kpssh.metadata" (dict "root" $ "name" $name "cluster" true "annotations" $wave) }}
-spec: {{ toYaml $spec | nindent 2 }}
+kind: {{ $kind }}
+{{ include "kpssh.metadata" (dict "root" $ "name" $name "cluster" true "labels" $object.labels "annotations" (merge (deepCopy ($object.annotations | default dict)) $wave)) }}
+spec: {{ omit $object "labels" "annotations" | toYaml | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{- if not (include "kpssh.seeding" .) }}

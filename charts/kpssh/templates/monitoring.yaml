@@ -25,7 +25,8 @@ spec:
     matchLabels:
       {{- merge (include "kpssh.selector" $ | fromYaml) $component | toYaml | nindent 6 }}
   endpoints:
-    - {port: metrics, interval: {{ .interval }}}
+    - port: metrics
+      {{- pick . "interval" "relabelings" "metricRelabelings" | toYaml | nindent 6 }}
 {{- end }}
 {{- end }}
 

@@ -1,27 +1,12 @@
 {{- if .Values.rbac.admissionPolicies }}
-{{- $users := list }}
+{{- $users := dict }}
 {{- range include "kpssh.processes" . | fromJsonArray }}
 {{- $account := include "kpssh.account" (dict "root" $ "process" .) }}
-{{- $users = append $users (printf "system:serviceaccount:%s:%s" $.Release.Namespace $account) }}
+{{- $_ := set $users . (printf "system:serviceaccount:%s:%s" $.Release.Namespace $account) }}
 {{- end }}
-{{- range $topic, $spec := .Files.Get "files/policies.yaml" | fromYaml }}
-{{- $name := printf "%s-%s" (include "kpssh.name" $) $topic }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-{{ include "kpssh.metadata" (dict "root" $ "name" $name "cluster" true) }}
-spec:
-  failurePolicy: Fail
-  matchConditions:
-    - name: by-kpssh
-      expression: {{ printf "request.userInfo.username in %s" (toJson $users) | quote }}
-  {{- toYaml $spec | nindent 2 }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "kpssh.metadata" (dict "root" $ "name" $name "cluster" true) }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
+{{- $byKpssh := printf "request.userInfo.username in %s" (values $users | sortAlpha | toJson) }}
+{{- range $topic, $spec := .Files.Get "files/policies.yaml" | replace "PROVIDER" $users.provider | fromYaml }}
+{{- $_ := set $spec "matchConditions" (list (dict "name" "by-kpssh" "expression" $byKpssh)) }}
+{{- include "kpssh.policy" (dict "root" $ "topic" $topic "spec" $spec) }}
 {{- end }}
 {{- end }}

@@ -20,15 +20,15 @@ def delay(
 
 class Backoff(Model):
     until: datetime
-    """No new attempt is made before this time. Editing the spec lifts the pause."""
+    """No new attempt is made before this time. Editing the spec ends the back-off."""
     failures: int = 1
-    """Failures in a row. The pause doubles with each, from 15 s to 10 min."""
+    """Failures in a row. The wait doubles with each, from 15 s to 10 min."""
     reason: str
     message: str = ""
     generation: int = 0
     """The generation of the spec that failed."""
     node_class: str | None = None
-    """If set, only joins through this class are paused."""
+    """If set, only joins through this class are held back."""
 
     @property
     def end(self) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kpssh.api.errors import KpsshError
+from kpssh.kube.errors import ApiError
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
@@ -78,6 +79,7 @@ class Report(StrEnum):
     JSON = "json"
 
 
+Reason = Annotated[str, flag("TEXT", "Why. `status` and `why` show it.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]
 AsManifests = Annotated[
     Manifests | None,
@@ -116,13 +118,28 @@ def host_names(ctx: typer.Context) -> list[str]:
 Hosts = Annotated[list[str], typer.Argument(metavar="HOST...", show_default=False, autocompletion=host_names)]
 
 
-def with_settings(options: dict[str, Any] = CLUSTER) -> Callable[[Callable[..., None]], Callable[..., None]]:
+VIEWER, OPERATOR = (f"the chart's ClusterRole kpssh-{name}" for name in ("viewer", "operator"))
+_ADMINISTRATOR = "cluster-admin, and not kpssh-viewer or kpssh-operator,"
+
+
+def with_role(error: KpsshError, role: str) -> KpsshError:
+    """If the API server has refused for want of a right, adds which role has it."""
+    lacks_right = isinstance(error, ApiError) and error.lacks_right
+    return KpsshError(f"{error}; {role} has the rights for this command") if lacks_right else error
+
+
+def with_settings(
+    options: dict[str, Any] = CLUSTER, role: str = _ADMINISTRATOR
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Adds `options` to a command, and passes them to it as its first argument, a `Settings`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(**given: Any) -> None:
-            command(load_settings({name: given.pop(name) for name in options}), **given)
+            try:
+                command(load_settings({name: given.pop(name) for name in options}), **given)
+            except ApiError as error:
+                raise with_role(error, role) from None
 
         own = list(inspect.signature(command).parameters.values())[1:]
         shared = [

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kpssh.api.errors import KpsshError
-from kpssh.cli.common.options import timeout_seconds
+from kpssh.cli.common.options import OPERATOR, timeout_seconds, with_role
 from kpssh.cli.common.output import if_interrupted
 
 if TYPE_CHECKING:
@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 
 Timeout = Annotated[
     str, typer.Option(metavar="DURATION", help="How long to follow the request. 0s only makes it.")
-]
-Reason = Annotated[
-    str, typer.Option(metavar="TEXT", help="Why. `status` and `why` show it.", show_default=False)
 ]
 USUAL_TIMEOUT = "15m"
 
@@ -49,10 +46,15 @@ async def _all(settings: "Settings", action: str, names: Sequence[str], wait: fl
             requests.changes(host, action, by_person=True, reason=reason)
         if wait:
             await manager.caches.sync(manager.caches.hosts)
-        return all(await asyncio.gather(*(_one(manager, action, host, wait, reason) for host in hosts)))
+        actor = await manager.kube.whoami()
+        return all(
+            await asyncio.gather(*(_one(manager, action, host, wait, actor, reason) for host in hosts))
+        )
 
 
-async def _one(manager: "Manager", action: str, host: "SSHHost", wait: float, reason: str) -> bool:
+async def _one(
+    manager: "Manager", action: str, host: "SSHHost", wait: float, actor: str, reason: str
+) -> bool:
     from kpssh.power import progress, requests
 
     began = time.monotonic()
@@ -61,9 +63,9 @@ async def _one(manager: "Manager", action: str, host: "SSHHost", wait: float, re
         typer.echo(f"{time.monotonic() - began:6.1f}s  {host.name}: {text}")
 
     try:
-        host = await requests.submit(manager.kube, host, action, by_person=True, reason=reason)
+        host = await requests.submit(manager, host, action, actor, reason)
     except KpsshError as error:
-        typer.echo(f"error: {host.name}: {error}", err=True)
+        typer.echo(f"error: {host.name}: {with_role(error, OPERATOR)}", err=True)
         return False
     if not wait:
         typer.echo(f"{host.name}: {action} requested")

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from kpssh.cli.common.options import Hosts, with_settings
+from kpssh.cli.common.options import OPERATOR, Hosts, with_settings
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
 
 
-@with_settings()
+@with_settings(role=OPERATOR)
 def auto(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT) -> None:
     """End a held `wake` or `sleep`, so that spec.power.policy decides again."""
     request(settings, "auto", hosts, timeout)

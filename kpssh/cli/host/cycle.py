@@ -2,18 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from kpssh.cli.common.options import Hosts, with_settings
+from kpssh.cli.common.options import OPERATOR, Hosts, Reason, with_settings
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
 
 
-@with_settings()
-def cycle(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT) -> None:
+@with_settings(role=OPERATOR)
+def cycle(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT, reason: Reason = "") -> None:
     """Drain and halt hosts, switch them off and on, and give them back to their policy.
 
     A host that does not answer is cycled once it has been silent for its bootTimeout. A cycle also proves
     that the outlet is the host's own.
     """
-    request(settings, "cycle", hosts, timeout)
+    request(settings, "cycle", hosts, timeout, reason)

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from kpssh.cli.common.options import Hosts, with_settings
-from kpssh.cli.host._request import USUAL_TIMEOUT, Reason, Timeout, request
+from kpssh.cli.common.options import OPERATOR, Hosts, Reason, with_settings
+from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
 
 
-@with_settings()
+@with_settings(role=OPERATOR)
 def park(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT, reason: Reason = "") -> None:
     """Drain hosts and take them out of the pool. No policy, hook or webhook switches them until `unpark`."""
     request(settings, "park", hosts, timeout, reason)

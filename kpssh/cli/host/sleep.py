@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.cli.common.options import Hosts, with_settings
-from kpssh.cli.host._request import USUAL_TIMEOUT, Reason, Timeout, request
+from kpssh.cli.common.options import OPERATOR, Hosts, Reason, with_settings
+from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
@@ -19,7 +19,7 @@ Force = Annotated[
 ]
 
 
-@with_settings()
+@with_settings(role=OPERATOR)
 def sleep(
     settings: "Settings",
     hosts: Hosts,

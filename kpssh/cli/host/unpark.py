@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from kpssh.cli.common.options import Hosts, with_settings
+from kpssh.cli.common.options import OPERATOR, Hosts, with_settings
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
 
 
-@with_settings()
+@with_settings(role=OPERATOR)
 def unpark(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT) -> None:
     """Lift your park of hosts, and wait for the probe to admit them.
 

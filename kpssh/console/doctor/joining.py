@@ -23,6 +23,7 @@ from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.client import Kube
 from kpssh.kube.errors import ApiError
 from kpssh.planner.state.snapshot import Snapshot
+from kpssh.power.webapi.tokens import read_tokens
 from kpssh.profiles import pins
 from kpssh.profiles.errors import ProfileError
 from kpssh.provider.host.cluster_info import cluster_info
@@ -222,6 +223,8 @@ async def secrets(manager: Manager, snapshot: Snapshot) -> AsyncIterator[Finding
     others |= {
         d.spec.secret_ref.name: f"PowerDevice {d.name}" for d in snapshot.power_devices if d.spec.secret_ref
     }
+    for fault in read_tokens(cache.get(manager.settings.webhook_secret))[1]:
+        yield from_message(f"Secret {manager.settings.webhook_secret}", fault, "")
     for name, user in sorted((others | keys).items()):
         if (secret := cache.get(name)) is None:
             source = "privateKey=KEY_FILE" if name in keys else "KEY=FILE"

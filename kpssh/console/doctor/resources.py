@@ -44,6 +44,8 @@ def _patch(target: str, template_spec: object) -> str:
 
 
 def processes(fleet: FleetSnapshot) -> Iterator[Finding]:
+    if pause := fleet.snapshot.pause:
+        yield warning(pause.notice, "run `kpssh resume` when it is no longer needed")
     for role in fleet.absent():
         command = f"kpssh run --segment {role[1]}" if role[1] else "kpssh run"
         yield error(outage(role), f"start `{command}`, or look at its pod if the chart is installed")

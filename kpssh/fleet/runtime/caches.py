@@ -11,6 +11,8 @@ from kpssh.api.core import DaemonSet, Lease, Namespace, Node, PodDisruptionBudge
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodeOverlay, NodePool
 from kpssh.api.nodeclass import SSHNodeClass
+from kpssh.api.pause import LEASE as PAUSE_LEASE
+from kpssh.api.pause import Pause, pause_in
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
@@ -22,6 +24,7 @@ from kpssh.api.storage import (
     StorageClass,
     VolumeAttachment,
 )
+from kpssh.api.values.duration import utcnow
 from kpssh.api.values.identity import Identity
 from kpssh.fleet.observation import Observation, Verdict, judge, with_identity
 from kpssh.kube.client import Kube, R
@@ -136,6 +139,10 @@ class Caches:
     @cached_property
     def leases(self) -> Informer[Lease]:
         return self._watch(Lease, self.namespace, labels=names.ROLE)
+
+    @property
+    def pause(self) -> Pause | None:
+        return pause_in(self.leases.get(PAUSE_LEASE), utcnow())
 
     @cached_property
     def providers(self) -> Informer[Lease]:

@@ -65,8 +65,8 @@ def remedy(view: DisruptionView, candidate: Candidate, lease_fresh: bool) -> Rem
     assert candidate.node
     if candidate.node.adopted:
         return "it is an adopted worker, whose Node kpssh cannot replace"
-    if person := person_at_work(view, candidate):
-        return person
+    if reason := view.snapshot.pause or person_at_work(view, candidate):
+        return str(reason)
     if candidate.node.cordoned_by_others:
         return "someone has cordoned it, and may be working on it"
     ready = candidate.node.status.condition(READY)

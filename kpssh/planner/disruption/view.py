@@ -151,6 +151,8 @@ class DisruptionView:
 
     def allowed(self, pool: NodePool, reason: Reason) -> int:
         """How many more of the pool's nodes may be disrupted now."""
+        if self.snapshot.pause:
+            return 0
         if (pool.name, reason) not in self._allowed:
             total = down = 0
             for candidate in self.pools.get(pool.name, ()):
@@ -168,7 +170,7 @@ class DisruptionView:
         message = f"the budgets of NodePool {candidate.pool.name} allow no further {reason} disruption now"
         if fault := budget_fault(candidate.pool, self.now):
             message = f"NodePool {candidate.pool.name} has a budget whose schedule cannot be read: {fault}"
-        return Note(candidate, message, about_pool=True)
+        return Note(candidate, str(self.snapshot.pause or message), about_pool=True)
 
     def obstacle(self, candidate: Candidate, reason: Reason) -> Note | None:
         """What blocks the node's disruption, apart from the pool's budgets and room for its pods."""
@@ -177,6 +179,8 @@ class DisruptionView:
             return Note(candidate, "it is being removed", "")
         if not (candidate.initialized and node and host):
             return Note(candidate, "it has not finished joining", "")
+        if self.snapshot.pause:
+            return Note(candidate, str(self.snapshot.pause), "")
         if host.name in self.memory.awaited or self.is_reserved(candidate) or node.name in self._nominated:
             return Note(candidate, "pods are on their way to it", "")
         if blocked := candidate.why_it_stays(self.moving, self.now, reason):

@@ -76,6 +76,8 @@ def _obstacle(host: SSHHost, claimable: bool, snapshot: Snapshot) -> str | None:
     if host.paused(snapshot.now):
         return "backed off"
     if claimable or can_wake(host, snapshot.now):
+        if snapshot.pause and snapshot.pause.all:
+            return "kept out by `kpssh pause --all`"
         return None if host.has_known_size else "of unknown capacity"
     if _power_state(host) == PowerState.FAILED:
         return "with a power fault"

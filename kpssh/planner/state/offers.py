@@ -11,7 +11,7 @@ from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodeOverlay, NodePool
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.transitions import awaits_probe, is_claimable
-from kpssh.api.values.quantity import Amounts, amounts
+from kpssh.api.values.quantity import Amounts, amount, amounts
 from kpssh.planner.rules.requirements import canonical, satisfies
 from kpssh.planner.state.pools import class_obstacle, label_choices
 from kpssh.planner.state.snapshot import Snapshot
@@ -29,6 +29,7 @@ class Offer:
     labels: dict[str, str]
     """Every label that the Node will have. The hostname is known only under `nodeNaming: Host`."""
     capacity: Amounts
+    """What counts towards the pool's limits."""
     allocatable: Amounts
     price: float
     """Per hour."""
@@ -56,10 +57,18 @@ def offer(
     remembered = host.status.discovered.resources if host.status.discovered else {}
     capacity = amounts({**remembered, **(host.status.observed_capacity or {}), **(host.spec.capacity or {})})
     capacity["pods"] = min(capacity.get("pods", node_class.spec.max_pods), node_class.spec.max_pods)
-    price = capacity.get("cpu", 0) * float(node_class.spec.price_per_cpu_hour) / 1000
+    cpu = billed_cpu(host)
+    price = cpu * float(node_class.spec.price_per_cpu_hour) / 1000
     if overlays:
         price = _overlay(overlays, labels, capacity, price)
-    return Offer(host, pool, node_class, labels, capacity, _allocatable(host, node_class, capacity), price)
+    allocatable = _allocatable(host, node_class, capacity)
+    return Offer(host, pool, node_class, labels, capacity | ({"cpu": cpu} if cpu else {}), allocatable, price)
+
+
+def billed_cpu(host: SSHHost) -> int:
+    """In millicores. A Node is billed for all of its machine's CPUs, however few it lends."""
+    sizes = (host.spec.capacity or {}, host.status.observed_capacity or {})
+    return max((amount("cpu", each["cpu"]) for each in sizes if "cpu" in each), default=0)
 
 
 def _host_labels(host: SSHHost, node_class: SSHNodeClass) -> dict[str, str]:

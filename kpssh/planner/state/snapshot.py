@@ -9,6 +9,7 @@ from kpssh.api.core import DaemonSet, Namespace, Node, PodDisruptionBudget
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodeOverlay, NodePool
 from kpssh.api.nodeclass import SSHNodeClass
+from kpssh.api.pause import Pause
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
@@ -39,6 +40,7 @@ class Snapshot:
     power_devices: Sequence[PowerDevice] = ()
     replicas: Sequence[LonghornReplica] = ()
     usage: Usage = field(default_factory=Usage)
+    pause: Pause | None = None
     dead_segments: Set[str] = frozenset()
     hints: Mapping[str, str] = field(default_factory=dict)
     """Where the previous plan put each pod: its `Plan.hints`."""

@@ -243,7 +243,8 @@ def _silence_needed(case: Case) -> float | None:
         needed = power.boot_timeout
     else:
         made = (status.recoveries or 0) - (status.step is PowerStep.FORCING)
-        needed = power.recover_after if goal.aim is not Aim.HOLD and made < MOST_RECOVERIES else None
+        may_recover = goal.aim is not Aim.HOLD and not case.view.pause and made < MOST_RECOVERIES
+        needed = power.recover_after if may_recover else None
     return None if needed is None else seconds(needed)
 
 

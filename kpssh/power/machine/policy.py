@@ -35,6 +35,16 @@ _JOINED = Goal(Aim.ON, "Joined", "it is joined, or has yet to finish leaving")
 
 
 def goal(view: PowerView) -> Goal:
+    """A pause keeps a host on, and with `all` it keeps a sleeper off. It never overrides a request."""
+    found, pause = _unpaused_goal(view), view.pause
+    if pause is None or found.request:
+        return found
+    is_off = view.status.step is PowerStep.OFF
+    is_held = (found.aim is Aim.ON and pause.all) if is_off else (found.aim is Aim.OFF or found.idle)
+    return Goal(Aim.KEEP, "Paused", str(pause)) if is_held else found
+
+
+def _unpaused_goal(view: PowerView) -> Goal:
     host, power, holds = view.host, view.power, view.host.holds
     if request := holds.request:
         return _requested(request)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from kpssh.api.conditions import READY
 from kpssh.api.host import SSHHost
+from kpssh.api.pause import Pause
 from kpssh.api.power import HostPower, PowerStatus
 from kpssh.api.values.duration import seconds
 from kpssh.fleet.observation import Observation, Verdict
@@ -57,6 +58,7 @@ class PowerView:
     was_live: bool = False  # its outlet has read as on during this step
     draining: bool = False  # its NodeClaim is being deleted
     heartbeat: bool = False  # a Node that may be its own is Ready, so a kubelet is renewing its Lease
+    pause: Pause | None = None
     settings: Callable[[], str] = str  # a digest of the settings whose edit may fix a failure
     peers: Callable[[], list[SSHHost]] = list  # the segment's hosts
     plugs: Mapping[str, Plug | Fault] = field(default_factory=dict)  # theirs, by name

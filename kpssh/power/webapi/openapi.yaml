@@ -40,6 +40,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/reason"
       responses: &acted
         "200": {$ref: "#/components/responses/Done"}
         "202": {$ref: "#/components/responses/Accepted"}
@@ -53,6 +54,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/reason"
         - name: force
           in: query
           description: Wait for no drain, and cut even if the host cannot be halted.
@@ -65,6 +67,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/reason"
       responses: *acted
   /v1/hosts/{name}/auto:
     post:
@@ -73,6 +76,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/reason"
       responses: *acted
   /v1/hosts/{name}/park:
     post:
@@ -81,6 +85,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/reason"
         - name: halt
           in: query
           description: Also halt it, so that the caller may cut its power after a 200. Needs wait.
@@ -97,6 +102,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/name"
         - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/reason"
       responses: *acted
 components:
   securitySchemes:
@@ -108,6 +114,11 @@ components:
       in: query
       description: Answer once it is done, or after this long (30m at most; 10m if empty).
       schema: {type: string, examples: [90s, 5m]}
+    reason:
+      name: reason
+      in: query
+      description: Why. It is recorded beside the token's name.
+      schema: {type: string, maxLength: 200}
   responses:
     Done:
       description: It is done.
@@ -146,6 +157,7 @@ components:
         claim: {type: [string, "null"]}
         parkedBy: {type: [string, "null"], description: "The owner of the highest-ranking park, such as manual, hook or power, and its reason."}
         request: {type: [string, "null"]}
+        requestedBy: {type: [string, "null"], description: The Kubernetes user or the token that made the request.}
         policy: {enum: [Manual, OnDemand, Scheduled, null]}
         power:
           type: [object, "null"]

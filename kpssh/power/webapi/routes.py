@@ -1,8 +1,10 @@
 """The inward webhook API. It only writes requests and watches them, so any replica can serve it."""
 
 import asyncio
-import hmac
 import logging
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from importlib import resources
 
 import yaml
@@ -11,7 +13,7 @@ from aiohttp.typedefs import Handler
 
 from kpssh.api.base import Json
 from kpssh.api.errors import KpsshError
-from kpssh.api.holds import FORCE_SLEEP, SLEEP
+from kpssh.api.holds import FORCE_SLEEP, SLEEP, check_reason
 from kpssh.api.host import SSHHost
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import seconds
@@ -19,6 +21,7 @@ from kpssh.fleet.runtime.manager import Manager
 from kpssh.power import hook, requests
 from kpssh.power.progress import Progress, follow
 from kpssh.power.webapi.limits import Bucket
+from kpssh.power.webapi.tokens import Token, bearer
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +47,7 @@ def summary(host: SSHHost) -> Json:
         "claim": claim and claim.name,
         "parkedBy": parks[0].mark if parks else None,
         "request": asked and asked.request,
+        "requestedBy": asked and (asked.actor or None),
         "policy": host.spec.power and host.spec.power.policy,
         "power": power and {"state": power.state, "reason": power.reason, "message": power.message},
     }
@@ -67,11 +71,15 @@ def _seconds(name: str, text: str) -> float:
 def _options(request: web.Request, flag: str | None) -> tuple[float, bool, float]:
     """The wait, the flag, and the grace after a halt."""
     query = request.query
-    known = ["wait", *([flag] if flag else []), *(["grace"] if flag == "halt" else [])]
+    known = ["wait", "reason", *([flag] if flag else []), *(["grace"] if flag == "halt" else [])]
     if query.keys() - known:
         raise web.HTTPBadRequest(reason=f"this action takes only {', '.join(known)}")
     if (given := query.get(flag or "", "false")) not in ("true", "false"):
         raise web.HTTPBadRequest(reason=f"{flag} takes true or false")
+    try:
+        check_reason(query.get("reason", ""))
+    except KpsshError as error:
+        raise web.HTTPBadRequest(reason=str(error)) from None
     wait = _seconds("wait", query.get("wait", "0"))
     if flag == "halt" and given == "true" and not wait:
         raise web.HTTPBadRequest(reason="halt needs wait, because only the reply says that power may be cut")
@@ -79,11 +87,11 @@ def _options(request: web.Request, flag: str | None) -> tuple[float, bool, float
 
 
 class WebApi:
-    def __init__(self, manager: Manager, token: bytes) -> None:
-        self._manager, self._token = manager, token
-        # Separate buckets, so that unauthenticated callers cannot starve a UPS whose battery is running
-        # out.
-        self._friends, self._strangers = Bucket(20, 200), Bucket(1, 10)
+    def __init__(self, manager: Manager, tokens: Callable[[], list[Token]]) -> None:
+        self._manager, self._tokens = manager, tokens
+        # A bucket for each token, so that no other caller can starve a UPS whose battery is running out.
+        self._friends: dict[str, Bucket] = defaultdict(partial(Bucket, 20, 200))
+        self._strangers = Bucket(1, 10)
         self._waiting = asyncio.Semaphore(MOST_WAITING)
 
     def application(self) -> web.Application:
@@ -96,13 +104,20 @@ class WebApi:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        known = hmac.compare_digest(token.strip().encode(errors="surrogateescape"), self._token)
-        known = known and scheme.lower() == "bearer"
-        if not (self._friends if known else self._strangers).take():
+        token = bearer(request.headers.get("Authorization", ""), self._tokens())
+        if not (self._friends[token.name] if token else self._strangers).take():
             return _error(429, "too many requests")
-        if not known:
+        if token is None:
+            # Nothing that the caller has sent is logged, because any of it may be a token.
+            log.warning("refused a call with no valid token", extra={"from": request.remote})
             return _error(401, "send the header `Authorization: Bearer <token>`")
+        response = await self._answer(request, handler)
+        if response.status in (403, 409):
+            context = {"token": token.name, "from": request.remote, "status": response.status}
+            log.warning("refused a call", extra=context | {"call": f"{request.method} {request.path[:200]}"})
+        return response
+
+    async def _answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             async with asyncio.timeout(10):
                 await request.read()
@@ -119,8 +134,16 @@ class WebApi:
             log.exception("the webhook API failed")
             return _error(500, "see the log of kpssh power")
 
+    def _token(self, request: web.Request) -> Token:
+        if token := bearer(request.headers.get("Authorization", ""), self._tokens()):
+            return token
+        raise web.HTTPUnauthorized(reason="the token has just been removed")
+
     def _host(self, request: web.Request) -> SSHHost:
-        host = self._manager.caches.hosts.get(request.match_info["name"])
+        token, name = self._token(request), request.match_info["name"]
+        if not token.covers(name):
+            raise web.HTTPForbidden(reason=f"token {token.name} is only for {', '.join(token.hosts)}")
+        host = self._manager.caches.hosts.get(name)
         if host is None or not self._manager.in_segment(host):
             raise web.HTTPNotFound(reason="this segment has no such host; GET /v1/hosts lists them")
         return host
@@ -128,10 +151,10 @@ class WebApi:
     async def _describe(self, _: web.Request) -> web.Response:
         return web.json_response(description())
 
-    async def _list(self, _: web.Request) -> web.Response:
-        hosts = sorted(
-            filter(self._manager.in_segment, self._manager.caches.hosts), key=lambda host: host.name
-        )
+    async def _list(self, request: web.Request) -> web.Response:
+        token = self._token(request)
+        own = (host for host in self._manager.caches.hosts if token.covers(host.name))
+        hosts = sorted(filter(self._manager.in_segment, own), key=lambda host: host.name)
         return web.json_response({"hosts": [summary(host) for host in hosts]})
 
     async def _get(self, request: web.Request) -> web.Response:
@@ -143,13 +166,17 @@ class WebApi:
         if wait and self._waiting.locked():
             return _error(429, "too many requests are waiting")
         action = FORCE_SLEEP if action == "sleep" and flagged else action
+        token, halt = self._token(request), action == "park" and flagged
+        for needed in (action, SLEEP) if halt else (action,):
+            if needed not in token.actions:
+                raise web.HTTPForbidden(reason=f"token {token.name} may not {needed}")
         # Read uncached: a stale cache could make the action look like a no-op, and nothing would be
         # written.
         host = await self._manager.kube.fresh(host) or host
-        if halt := action == "park" and flagged:
+        if halt:
             hook.check(host, SLEEP)
-        host = await requests.submit(self._manager.kube, host, action, by_person=False)
-        self._manager.events.normal(host, "PowerRequested", f"{action}, through the webhook API")
+        reason, check = request.query.get("reason", ""), partial(token.require_rank, action)
+        host = await requests.submit(self._manager, host, action, token.name, reason, by_token=check)
         if not wait:
             return web.json_response(
                 {"result": "pending", "message": "accepted", "host": summary(host)}, status=202

@@ -19,6 +19,7 @@ from kpssh.api.pod import Pod
 from kpssh.api.transitions import is_claimable
 from kpssh.fleet.access import Access
 from kpssh.fleet.cordon import tainting, untainting
+from kpssh.fleet.pause import fresh_pause
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.fleet.snapshots import take_snapshot
 from kpssh.kube.errors import NotFound
@@ -204,6 +205,8 @@ class Execution:
     async def _look_again(self, replaced: bool) -> list[Candidate]:
         """Validates the command with uncached reads, since a pod may have landed just before the taint."""
         candidates = await _all(map(self._fresh, self._command.candidates))
+        if pause := await fresh_pause(self._manager.kube, self._manager.caches.namespace):
+            raise CalledOff(str(pause))
         reason, snapshot = self._command.reason, take_snapshot(self._manager)
         # An exhausted PodDisruptionBudget is no reason to waste a finished join. The drain honours it.
         moving, now = Moving(replace(snapshot, budgets=()) if replaced else snapshot), snapshot.now

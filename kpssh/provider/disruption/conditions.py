@@ -10,6 +10,7 @@ from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.api.values.duration import NEVER, span, utcnow
+from kpssh.fleet.pause import fresh_pause
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.snapshots import take_snapshot
 from kpssh.kube.queue import WorkQueue
@@ -119,6 +120,9 @@ class ClaimConditions:
         pods = caches.pods_by_node[node.name] if node and not claim.spec.termination_grace_period else ()
         if node and (why := moving.first_loss(node, pods, caches.classes.get(claim.class_name))):
             manager.events.normal(claim, "DisruptionBlocked", f"it has expired, and stays because {why}")
+            return False
+        if pause := caches.pause or await fresh_pause(manager.kube, caches.namespace):
+            manager.events.normal(claim, "DisruptionBlocked", f"it has expired, and stays because {pause}")
             return False
         note = {"metadata": {"annotations": {names.EXPIRED: "true"}}}
         claim = await manager.kube.patch(claim, note, unchanged=False)

@@ -18,6 +18,7 @@ from kpssh.api.karpenter import NodeClaim
 from kpssh.api.values.clock import CLOCK
 from kpssh.api.values.duration import utcnow
 from kpssh.fleet.cordon import untainting
+from kpssh.fleet.pause import on_pause_change
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.snapshots import HOST_WORK, planning_caches, take_snapshot
 from kpssh.kube.queue import WorkQueue
@@ -79,6 +80,7 @@ class DisruptionController:
                 for cache in planning_caches(self._manager).values():
                     handlers.enter_context(cache.on_change(self._changed))
                 handlers.enter_context(caches.leases.on_change(self._lease_changed))
+                handlers.enter_context(on_pause_change(caches, self._wake))
                 handlers.enter_context(CLOCK.on_step(self._clock_stepped))
                 await forever()
 

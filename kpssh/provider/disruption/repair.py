@@ -9,6 +9,7 @@ from kpssh.api.core import Lease, Node
 from kpssh.api.karpenter import REBOOTING, NodeClaim
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import rfc3339, utcnow
+from kpssh.fleet.pause import fresh_pause
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.snapshots import take_snapshot
 from kpssh.kube.queue import WorkQueue
@@ -123,6 +124,7 @@ class Repair:
         entered = host and person_at_work(view, replace(candidate, host=host))
         if (
             entered
+            or await fresh_pause(manager.kube, manager.caches.namespace)
             or current is None
             or current.status.condition(READY) != candidate.node.status.condition(READY)
         ):

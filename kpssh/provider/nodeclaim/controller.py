@@ -24,6 +24,7 @@ from kpssh.provider.nodeclaim.termination import Terminator
 
 # Seconds within which Kubernetes marks a Node that has no kubelet, even if it has just been restarted.
 _NODE_CONTROLLER_NOTICES = 180
+_AFTER_A_PAUSE = 10
 
 
 class NodeClaimController:
@@ -114,11 +115,17 @@ class NodeClaimController:
                 return None
             since = self._waiting_since.setdefault((claim.uid, has_joined(host)), monotonic())
             return await register(manager, claim, host, since)
+        return await self._follow_node(claim, host)
+
+    async def _follow_node(self, claim: NodeClaim, host: SSHHost) -> float | None:
+        manager = self._manager
         if (node := await self._own_node(claim)) is None:
             await _back_off_if_never_ready(manager, claim, host)
             await retire(manager, claim, "node_deleted")
             return None
         if host.status.holds(HISTORY_LOST) and not node.ready:
+            if self._caches.pause:
+                return _AFTER_A_PAUSE
             await retire(manager, claim, "garbage_collected")
             return None
         if claim.status.holds(karpenter.REBOOTING):

@@ -45,6 +45,7 @@ async def initialize(
         seconds_until(youth_ends(claim)) if host.status.discovered and is_young(claim, utcnow()) else None
     )
     if claim.status.holds(karpenter.INITIALIZED):
+        await update_status(kube, claim, lambda now: _with_billed_cpu(now, node))
         return grown_up
     node = await _open_gates(manager, claim, node)
     if errand := claim.annotations.get(names.ERRAND):
@@ -69,6 +70,13 @@ async def initialize(
         manager.events.warning(claim, "FailedConsistencyCheck", consistency[3])
     await record_progress(kube, claim, (karpenter.INITIALIZED, True, "", ""), consistency)
     return grown_up
+
+
+def _with_billed_cpu(claim: NodeClaim, node: Node) -> karpenter.NodeClaimStatus | None:
+    """The pool's limits count the CPUs that the Node reports, if those are more than the claim expected."""
+    counted, real = claim.status.capacity, node.status.capacity
+    is_more = amounts(real).get("cpu", 0) > amounts(counted).get("cpu", 0)
+    return claim.status.but(capacity=counted | {"cpu": real["cpu"]}) if counted and is_more else None
 
 
 def _lost_resource(manager: Manager, claim: NodeClaim, host: SSHHost, node: Node) -> str | None:

@@ -9,6 +9,7 @@ from kpssh.api import names
 from kpssh.api.core import Node
 from kpssh.api.host import SSHHost
 from kpssh.fleet.kept_nodes import current_anchors, keep_node
+from kpssh.fleet.pause import fresh_pause, on_pause_change
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.kube.errors import NotFound
 from kpssh.kube.queue import WorkQueue
@@ -37,6 +38,7 @@ class KeptNodes:
                     handlers.enter_context(cache.on_change(self._changed))
                 handlers.enter_context(caches.nodes.on_change(self._node_changed))
                 handlers.enter_context(caches.hosts.on_change(self._host_changed))
+                handlers.enter_context(on_pause_change(caches, self._changed))
                 await forever()
 
     def _changed(self, *_: object) -> None:
@@ -74,6 +76,8 @@ class KeptNodes:
             return
         if reason := anchors.reason_to_keep(node, host):
             await keep_node(manager, node, name, reason)
+            return
+        if await fresh_pause(manager.kube, self._caches.namespace):
             return
         host = await manager.kube.get(SSHHost, name, self._caches.namespace)
         claimed = host and host.status.claim_ref

@@ -26,16 +26,17 @@ class Removals:
             if names.ABANDON in host.annotations or self._is_allowed(claim):
                 await retire(self._manager, claim, "garbage_collected")
                 return None
-        message = (
-            f"it is deleted, and leaves once the budgets of NodePool {claim.pool_name} allow; "
-            f"`kpssh host rm {host.name}` does not wait"
-        )
+        budgets = f"once the budgets of NodePool {claim.pool_name} allow"
+        when = "after the pause" if self._manager.caches.pause else budgets
+        message = f"it is deleted, and leaves {when}; `kpssh host rm {host.name}` does not wait"
         self._manager.events.warning(host, "DisruptionBlocked", message)
         return _LOOK_AGAIN
 
     def _is_allowed(self, claim: NodeClaim) -> bool:
         caches = self._manager.caches
         pool, node = caches.pools.get(claim.pool_name), caches.node_of(claim)
+        if caches.pause and node and not node.deleting:
+            return False
         serves = node and node.ready and not node.deleting and claim.status.holds(karpenter.INITIALIZED)
         if not (serves and pool and pool.ours and not pool.deleting):
             return True

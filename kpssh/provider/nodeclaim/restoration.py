@@ -76,7 +76,11 @@ class Restoration:
         if node and (hosts := caches.hosts_of(node)) and attribution.forgotten_node(hosts[0], [node]):
             self._queue.add(hosts[0].name)
             return _LOOK_AGAIN
-        if not node or caches.hosts.get(claim.host_name) or claim.deleting or node.deleting or not node.ready:
+        is_lost = not (caches.hosts.get(claim.host_name) or claim.deleting)
+        if node and is_lost and not node.deleting and caches.pause:
+            self._since.pop(claim.uid, None)
+            return _LOOK_AGAIN
+        if not (node and is_lost) or node.deleting or not node.ready:
             self._since.pop(claim.uid, None)
             return None
         message = (
@@ -131,6 +135,8 @@ class Restoration:
         release = claim.status.image_id or node.annotations.get(names.PROFILE)
         fallback = node_class.spec.join_profile_ref.name if node_class else ""
         initialized = node.labels.get(names.INITIALIZED) == "true"
+        lent = {key: value for key, value in (host.spec.capacity or {}).items() if key != "cpu"}
+        capacity = node.status.capacity | lent
 
         def progressed(current: NodeClaim) -> NodeClaimStatus:
             done = STEPS if initialized else (karpenter.LAUNCHED, karpenter.REGISTERED)
@@ -138,7 +144,7 @@ class Restoration:
                 node_name=node.name,
                 provider_id=node.spec.provider_id,
                 image_id=release,
-                capacity=current.status.capacity or {**node.status.capacity, **(host.spec.capacity or {})},
+                capacity=current.status.capacity or capacity,
                 allocatable=current.status.allocatable or node.status.allocatable,
             )
 

@@ -7,7 +7,7 @@ from kpssh.api.values.backoff import back_off
 from kpssh.api.values.duration import utcnow
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.writes import update_status
-from kpssh.provider.metrics import CLAIMS_DISRUPTED
+from kpssh.provider.metrics import disrupted
 
 
 async def retire(manager: Manager, claim: NodeClaim, reason: str, *, unchanged: bool = False) -> None:
@@ -17,10 +17,7 @@ async def retire(manager: Manager, claim: NodeClaim, reason: str, *, unchanged: 
     if claim.deleting or not await manager.kube.delete(claim, unchanged=unchanged):
         return
     pool = manager.caches.pools.get(claim.pool_name)
-    consolidated = reason in ("empty", "underutilized")
-    policy = pool.spec.disruption.consolidation_policy if pool and consolidated else ""
-    mode = "eventual" if claim.spec.termination_grace_period else "graceful"
-    CLAIMS_DISRUPTED.labels(reason, claim.pool_name, "on-demand", policy, mode).inc()
+    disrupted(reason, claim.pool_name, pool, bool(claim.spec.termination_grace_period)).inc()
 
 
 async def mark_retired(manager: Manager, claim: NodeClaim, unchanged: bool = False) -> NodeClaim:

@@ -14,6 +14,7 @@ from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pod import Pod
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import utcnow
+from kpssh.fleet.pause import on_pause_change
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.snapshots import planning_caches, take_snapshot
 from kpssh.kube.queue import WorkQueue, soonest
@@ -93,6 +94,7 @@ class Provisioner:
                 for name, cache in planning_caches(self._manager).items():
                     handlers.enter_context(cache.on_change(special.get(name, self._changed)))
                 handlers.enter_context(caches.leases.on_change(self._lease_changed))
+                handlers.enter_context(on_pause_change(caches, self._changed))
                 self._changed()
                 await forever()
 

@@ -89,6 +89,8 @@ async def end_errands(manager: Manager, needed: Collection[str]) -> None:
             if claim.host_name in needed or (node and node.adopted and not node.spec.unschedulable):
                 patch = {"metadata": {"annotations": {names.ERRAND: None}}}
                 await manager.kube.patch(claim, patch, unchanged=False)
+            elif manager.caches.pause:
+                continue
             elif not left:
                 await retire(manager, claim, "errand_done")
             elif utcnow() - (claim.metadata.creation_timestamp or utcnow()) > LONGEST:

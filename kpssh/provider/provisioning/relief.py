@@ -60,6 +60,8 @@ class Reliever:
         for steered in manager.caches.nodes_by_taint[names.OVERLOADED]:
             with suppress(NotFound):
                 await update(manager.kube, steered, _unsteering)
+        if manager.caches.pause:
+            return []
         taken = {launch.offer.host.name for launch in others if launch.wake}
         for key, (since, resource) in sorted(self._overloads.items(), key=lambda each: each[1]):
             node, node_class = manager.caches.nodes.get(key[0]), manager.caches.classes.get(key[1])

@@ -19,10 +19,10 @@ async def resize_static_pools(manager: Manager) -> tuple[list[Launch], bool]:
         if not pool.ours or pool.spec.replicas is None or pool.deleting:
             continue
         missing = shortfall(pool, manager.caches.claims)
-        if missing < 0:
+        if missing < 0 and not manager.caches.pause:
             for claim in surplus(DisruptionView(take_snapshot(manager)), pool):
                 await retire(manager, claim, "static_deprovisioned")
-        elif missing:
+        elif missing > 0:
             snapshot, taken = take_snapshot(manager), {each.offer.host.name for each in launches}
             snapshot = replace(snapshot, hosts=[host for host in snapshot.hosts if host.name not in taken])
             found = await asyncio.to_thread(static_launches, snapshot, pool, missing)

@@ -83,7 +83,8 @@ class Waker:
         # A claim of an earlier pass may have yet to win its host.
         launched = {claim.host_name for claim in caches.claims if claim.ours and not claim.deleting}
         launched |= {launch.offer.host.name for launch in launches}
-        free = [host for host in caches.hosts if host.name not in launched]
+        pause = caches.pause
+        free = [] if pause and pause.all else [host for host in caches.hosts if host.name not in launched]
         pools: dict[str, str | None] = dict.fromkeys(spares(caches.classes, free, now))
         pools |= {
             each.offer.host.name: each.offer.pool.name for each in launches if each.wake and each.offer.pool

@@ -42,7 +42,7 @@ class ApiServer:
         self.objects = {}  # by plural, and then by namespace and name
         self.changes = []  # the plural, the old object and the new one; a version is a position in this list
         self.oldest = 0  # a watch from before this version gets a 410
-        self.absent = {"nodeoverlays", "replicas"}
+        self.absent = {"nodeoverlays", "replicas", "selfsubjectreviews"}
         self.on_change = lambda: None
         self.is_down = False
         self.restarts = 0

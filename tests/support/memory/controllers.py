@@ -82,11 +82,18 @@ def _schedule(api):
     for raw in [each for each in api.all("pods") if not each["spec"].get("nodeName")]:
         pod, pods = Pod.model_validate(raw), list(map(Pod.model_validate, api.all("pods")))
         nodes = sorted(map(Node.model_validate, api.all("nodes")), key=lambda node: len(node.spec.taints))
-        if node := next((each for each in nodes if _fits(pod, each, pods)), None):
+        reason = "SchedulingGated" if pod.spec.scheduling_gates else "Unschedulable"
+        said = pod.status.condition("PodScheduled")
+        if not pod.spec.scheduling_gates and (
+            node := next((each for each in nodes if _fits(pod, each, pods)), None)
+        ):
             api.put("pods", merged(raw, {"spec": {"nodeName": node.name}, "status": None}))
-        elif "status" not in raw:
-            refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-            api.put(
-                "pods",
-                raw | {"status": {"conditions": [refusal | {"lastTransitionTime": rfc3339(api.now())}]}},
-            )
+        elif "status" not in raw or (said and said.reason == "SchedulingGated" != reason):
+            since = rfc3339(pod.status.since("PodScheduled") or api.now())
+            refusal = {
+                "type": "PodScheduled",
+                "status": "False",
+                "reason": reason,
+                "lastTransitionTime": since,
+            }
+            api.put("pods", raw | {"status": {"conditions": [refusal]}})

@@ -7,6 +7,7 @@ from kpssh.lab import manifests
 from kpssh.power import drivers
 from kpssh.power.drivers.base import Driver, Reading
 from kpssh.power.outlets import Evidence
+from tests.support.api import eventually
 
 
 def add_device(cluster, monkeypatch):
@@ -30,3 +31,22 @@ def add_device(cluster, monkeypatch):
     )
     usual = {"deviceRef": {"name": "strip"}, "policy": "OnDemand", "idleAfter": "30s", "haltGrace": "2s"}
     return lambda host, **changes: usual | {"outlet": host} | changes
+
+
+def wait_power(cluster, state, *hosts, reason=None):
+    for host in hosts:
+        eventually(
+            lambda host=host: (
+                (now := cluster.host(host).status.power)
+                and now.state == state
+                and reason in (None, now.reason)
+            ),
+            180,
+        )
+
+
+def hang(cluster, host):
+    """The host falls silent with its power on, and boots at the next power cycle."""
+    cluster.sim.set(host, never_boots=True)
+    cluster.sim.reboot(host)
+    cluster.sim.set(host, never_boots=False)

@@ -3,39 +3,38 @@
 import json
 import os
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.support.chart import dashboard_queries, load, render
+from tests.support.alerts import alert_rules, promtool
+from tests.support.chart import CHART, dashboard_queries, render
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("promtool") or os.environ.get("CI")), reason="needs promtool, of the package prometheus"
 )
-CASES = Path(__file__).with_name("alerts.yaml")
 
 
-def promtool(directory, *args):
-    result = subprocess.run(["promtool", *args], cwd=directory, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-
-
-def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
-    values = {
-        "metrics": {"prometheusRule": {"enabled": True}},
-        "segments": {"barn": {"power": {"enabled": False}, "probe": {"replicas": 0}}},
+def test_each_alert_links_to_a_section_that_exists_and_can_be_turned_off(tmp_path):
+    settings = {
+        "enabled": True,
+        "runbookURL": "https://wiki.example/kpssh",
+        "disabled": {"KpsshDrainStuck": True},
     }
-    (rule,) = (each["spec"] for each in render(values, namespace="pool") if each["kind"] == "PrometheusRule")
-    (tmp_path / "rules.yaml").write_text(json.dumps(rule))
-    cases = CASES.read_text().replace("{OURS", '{namespace="pool",job="kpssh-metrics"')
-    (tmp_path / "cases.yaml").write_text(cases)
-
-    promtool(tmp_path, "check", "rules", "--lint-fatal", "rules.yaml")
-    promtool(tmp_path, "test", "rules", "cases.yaml")
-    checks = (check for case in load(cases)[0]["tests"] for check in case["promql_expr_test"])
-    seen = " ".join(sample["labels"] for check in checks for sample in check["exp_samples"])
-    assert [each["alert"] for each in rule["groups"][0]["rules"] if f'"{each["alert"]}"' not in seen] == []
+    segments = {"barn": {"power": {"enabled": False}, "probe": {"replicas": 0}}}
+    rendered = render({"metrics": {"prometheusRule": settings}, "segments": segments})
+    (spec,) = (each["spec"] for each in rendered if each["kind"] == "PrometheusRule")
+    rules, usual = spec["groups"][0]["rules"], {each["alert"] for each in alert_rules()["groups"][0]["rules"]}
+    assert usual - {each["alert"] for each in rules} == {"KpsshDrainStuck"}
+    for each in rules:
+        assert each["annotations"]["runbook_url"] == f"https://wiki.example/kpssh#{each['alert'].lower()}"
+    page = (CHART.parents[1] / "docs/reference/troubleshooting.md").read_text()
+    assert [name for name in usual if f"### {name}\n" not in page] == []
+    in_the_barn = [each["labels"]["role"] for each in rules if each["labels"].get("segment") == "barn"]
+    assert in_the_barn == ["provider-hosts", "reaper"]
+    (tmp_path / "rules.yaml").write_text(json.dumps(spec))
+    assert (checked := promtool(tmp_path, "check", "rules", "--lint-fatal", "rules.yaml")).returncode == 0, (
+        checked
+    )
 
 
 def test_the_dashboard_asks_in_valid_promql(tmp_path):
@@ -44,4 +43,4 @@ def test_the_dashboard_asks_in_valid_promql(tmp_path):
     ]
     rules = [{"record": f"query_{number}", "expr": each} for number, each in enumerate(queries)]
     (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
-    promtool(tmp_path, "check", "rules", "rules.yaml")
+    assert (checked := promtool(tmp_path, "check", "rules", "rules.yaml")).returncode == 0, checked

@@ -290,6 +290,49 @@ def test_a_host_outranks_the_defaults_even_with_false_and_gets_no_outlet_from_th
     assert {22, 2222, 443, 53} <= {port["port"] for rule in egress for port in rule["ports"]}
 
 
+def test_a_fleet_brings_its_own_profiles_objects_volumes_and_annotations():
+    scripts = {"join": 'echo "{{ .Vars.a }}" $HOME\n', "leave": "true"}
+    extra = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "own"}, "data": {"a": "{{ b }}"}}
+    volume, mount = {"name": "ca", "configMap": {"name": "own"}}, {"name": "ca", "mountPath": "/ca"}
+    own, drop = (
+        {"annotations": {"team": "ml"}, "labels": {"a": "b"}},
+        [{"action": "labeldrop", "regex": "pod"}],
+    )
+    fleet = {
+        "annotations": {"team": "platform"},
+        "ownProfiles": {"gpu": {"scripts": scripts}},
+        "classes": {"pool": own},
+        "pools": {"pool": own},
+    }
+    values = {
+        "fleet": fleet,
+        "extraObjects": [extra],
+        "power": {"extraVolumes": [volume], "extraVolumeMounts": [mount]},
+        "metrics": {"serviceMonitor": ON | {"relabelings": drop, "metricRelabelings": drop}},
+    }
+    objects = render(merged(EXAMPLE, values), HAS_KARPENTER)
+    assert by_name(objects, "SSHJoinProfile")["gpu"]["spec"] == {"scripts": scripts} and extra in objects
+    teams = {(each["kind"], each["metadata"].get("annotations", {}).get("team")) for each in objects}
+    assert {(kind, team) for kind, team in teams if team} == {
+        *((kind, "ml") for kind in ("SSHNodeClass", "NodePool")),
+        *((kind, "platform") for kind in ("SSHJoinProfile", "SSHHost", "PowerDevice")),
+    }
+    for kind in ("SSHNodeClass", "NodePool"):
+        found = by_name(objects, kind)["pool"]
+        assert found["metadata"]["labels"]["a"] == "b" and not own.keys() & found["spec"].keys()
+    mounted = {name: pod for name, pod in pods(objects).items() if "volumes" in pod}
+    assert [
+        (name, pod["volumes"], pod["containers"][0]["volumeMounts"]) for name, pod in mounted.items()
+    ] == [("kpssh-power", [volume], [mount])]
+    (endpoint,) = by_name(objects, "ServiceMonitor")["kpssh"]["spec"]["endpoints"]
+    assert endpoint == {"port": "metrics", "interval": "30s", "relabelings": drop, "metricRelabelings": drop}
+
+
+def test_there_is_no_operator_role_without_the_policy_that_limits_it():
+    roles = by_name(render({"rbac": {"admissionPolicies": False, "aggregateToView": False}}), "ClusterRole")
+    assert "kpssh-operator" not in roles and "aggregate" not in json.dumps(roles["kpssh-viewer"])
+
+
 def test_services_and_the_monitor_find_their_pods(everything):
     labels = {
         name: each["spec"]["template"]["metadata"]["labels"]
@@ -328,6 +371,13 @@ def test_services_and_the_monitor_find_their_pods(everything):
         ({"fleet": {"hosts": {"board-1": {"power": {"policy": "Sometimes"}}}}}, "OnDemand"),
         ({"fleet": {"hostDefaults": {"sshKeySecretRef": None}}}, "needs sshKeySecretRef.name"),
         ({"fleet": {"classes": {"pool": {"vars": {"k8sMinor": 1.30}}}}}, "k8sMinor"),
+        ({"fleet": {"ownProfiles": {"gpu": {"scripts": {"join": "true"}}}}}, "leave"),
+        ({"fleet": {"ownProfiles": {"tls-bootstrap": {"scripts": {"join": "a", "leave": "b"}}}}}, "keep one"),
+        ({"metrics": {"prometheusRule": {"disabled": {"KpsshDrainStuk": True}}}}, "KpsshDrainStuk"),
+        (
+            {"rbac": {"admissionPolicies": False, "operators": [{"kind": "User", "name": "a"}]}},
+            "rbac.operators",
+        ),
         ({"fleet": {"classes": None}}, "needs template.spec.nodeClassRef.name"),
         ({"fleet": {"pools": {"pool": {"limit": {}}}}}, "limit"),
     ],

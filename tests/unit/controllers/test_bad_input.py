@@ -80,7 +80,7 @@ def test_a_class_says_what_it_lacks_and_its_hosts_are_not_touched_meanwhile(clus
     cluster.patch(SSHNodeClass, "lab", {"spec": {"hostSelector": None}})
     (host,) = cluster.add_simulated()
 
-    assert "kpssh-system/join" in cluster.wait_event("SecretNotFound", "lab")
+    assert "kpssh-system/join" in becomes("SecretNotFound")
     cluster.wait_clean()
     assert (cluster.host(host).state, cluster.phases(host)) == ("Available", [])
 

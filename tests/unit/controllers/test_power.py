@@ -7,6 +7,7 @@ from kpssh.api.host import SSHHost
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerDevice
 from tests.support.api import eventually
+from tests.support.memory.power import hang, wait_power
 
 
 @pytest.fixture
@@ -23,27 +24,8 @@ def add(cluster, powered):
     return add_hosts
 
 
-def wait_power(cluster, state, *hosts, reason=None):
-    for host in hosts:
-        eventually(
-            lambda host=host: (
-                (now := cluster.host(host).status.power)
-                and now.state == state
-                and reason in (None, now.reason)
-            ),
-            180,
-        )
-
-
 def powered_hosts(cluster):
     return [name for name, state in cluster.sim.states().items() if state["powered"]]
-
-
-def hang(cluster, host):
-    """The host falls silent with its power on, and boots at the next power cycle."""
-    cluster.sim.set(host, never_boots=True)
-    cluster.sim.reboot(host)
-    cluster.sim.set(host, never_boots=False)
 
 
 def test_a_sleeping_fleet_wakes_one_host_for_a_pod_and_outlasts_an_outage_and_a_dead_board(cluster, add):

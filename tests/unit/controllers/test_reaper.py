@@ -8,7 +8,8 @@ from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pod import Pod
 from kpssh.lab import manifests
-from tests.support.api import eventually
+from tests.support.api import Refused, eventually
+from tests.support.workers import add_worker, host_manifest, wait_in_service
 
 
 def test_the_token_of_a_claim_that_vanished_in_the_middle_of_its_join_is_collected(cluster):
@@ -100,3 +101,23 @@ def test_a_kubelet_that_comes_back_after_its_leave_is_stopped_again(cluster, sta
     cluster.wait_event("ZombieLeft", host)
     cluster.wait_clean()
     assert cluster.wait_state(host, state) and cluster.phases(host) == ["install", "join", "leave", "leave"]
+
+
+def test_a_zombie_with_no_mark_gets_one_before_it_is_deleted_as_the_charts_policy_demands(cluster):
+    async def only_marked_nodes(method, path, body):
+        if method == "DELETE" and "/nodes/" in path and names.HOST not in cluster.nodes()[0].annotations:
+            raise Refused(403, "kpssh may change or delete only its own Nodes")
+
+    provider_id = "eks-hybrid:///eu-west-1/edge/mi-1"
+    add_worker(cluster, "mi-1", provider_id=provider_id, node_name="mi-1")
+    cluster.add_pod()
+    cluster.run()
+    cluster.add_pool(node_class={"providerIDSource": "Adopt"})
+    cluster.apply(host_manifest(cluster, "mi-1", adoption=names.DELETE_NODE))
+    wait_in_service(cluster, "mi-1")
+    cluster.delete(Pod, "pod")
+    cluster.wait_state("mi-1", "Available")
+    cluster.api.admit = only_marked_nodes
+    cluster.sim.join_by_hand("mi-1", "kubelet", provider_id)
+    cluster.wait_event("ZombieLeft")
+    assert cluster.nodes() == []

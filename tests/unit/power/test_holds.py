@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from kpssh.api import holds, names
+from kpssh.api.errors import KpsshError
 from kpssh.api.holds import Hold
 from kpssh.power import requests
 from kpssh.power.requests import Declined
@@ -96,7 +97,7 @@ def test_a_host_is_not_put_to_sleep_under_a_command_that_works_on_it():
 
 @pytest.mark.parametrize("reason", ["x" * 201, "two\nlines", "\x1b[2J"])
 def test_a_reason_is_one_short_line(reason):
-    with pytest.raises(Declined, match="one line"):
+    with pytest.raises(KpsshError, match="one line"):
         person(host(), "park", reason)
 
 

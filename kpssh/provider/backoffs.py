@@ -1,6 +1,6 @@
 """Lifts back-offs when what may have caused them is edited, so that a fix is tried at once.
 
-An edit made while no provider leads is missed, and the pause then runs out or waits for a person.
+An edit made while no provider leads is missed, and the back-off then runs out or waits for a person.
 """
 
 from contextlib import suppress
@@ -14,10 +14,10 @@ from kpssh.kube.queue import WorkQueue
 from kpssh.kube.writes import update_status
 
 
-class Pauses:
+class Backoffs:
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
-        self._queue = WorkQueue("pauses", self._lift)
+        self._queue = WorkQueue("backoffs", self._lift)
         self._watching = False
 
     async def run(self) -> None:
