@@ -56,7 +56,7 @@ class Snmp(Driver):
 
     async def close(self) -> None:
         if self._agent:
-            self._agent.close()
+            await self._agent.close()
 
     async def read(self, outlet: Outlet) -> Reading:
         answer = (await self.read_many([outlet]))[outlet.id]

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from kpssh.api.power import SnmpSettings
@@ -77,7 +78,15 @@ class Agent:
             protocols["privProtocol"] = getattr(self._api, _PRIVACY[self._settings.priv_protocol])
         return self._api.UsmUserData(user, auth, privacy, **protocols)
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        from pysnmp.carrier.error import CarrierError
+
+        # pysnmp handles a reply one turn of the loop after it reads it, and raises if it is closed by then.
+        if dispatcher := self._engine.transport_dispatcher:
+            for kind in (self._api.UdpTransportTarget, self._api.Udp6TransportTarget):
+                with suppress(CarrierError):
+                    dispatcher.get_transport(kind.TRANSPORT_DOMAIN).close_transport()
+            await asyncio.sleep(0)
         self._engine.close_dispatcher()
 
     async def get(self, oid: str) -> int:

@@ -1,5 +1,6 @@
 """The SNMP driver against net-snmp's own agent, on loopback."""
 
+import asyncio
 import socket
 import subprocess
 import sys
@@ -224,6 +225,25 @@ async def test_a_device_with_no_table_cannot_tell_and_a_silent_one_is_a_fault(de
         assert (await each.client.identify(each.outlet(7), FACTS)).agrees is None
     silent = device({"community": "mistaken-word"}, timeout="1s")
     assert (await silent.client.identify(silent.outlet(7), FACTS)).reason == "DeviceUnreachable"
+
+
+async def test_a_reply_that_comes_as_the_driver_closes_raises_nothing(device, monkeypatch):
+    from pysnmp.carrier.asyncio.dgram.base import DgramAsyncioProtocol
+
+    loop, raised, closing, made = asyncio.get_running_loop(), [], [], []
+    loop.set_exception_handler(lambda _, context: raised.append(context))
+    build, receive = snmp.Agent, DgramAsyncioProtocol.datagram_received
+    monkeypatch.setattr(snmp, "Agent", lambda driver: made.append(driver) or build(driver))
+    await (switch := device()).read(4)
+
+    def close_first(*arguments):
+        closing.append(asyncio.create_task(made[0].close()))
+        receive(*arguments)
+
+    monkeypatch.setattr(DgramAsyncioProtocol, "datagram_received", close_first)
+    await switch.read(4)
+    await closing[0]
+    assert raised == []
 
 
 async def test_the_engine_is_built_off_the_event_loop(device, monkeypatch):
