@@ -5,13 +5,13 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import assessing, latency, outages, planning, probing, scale
+from benchmarks import assessing, history, latency, outages, planning, probing, scale
 from kpssh.lab import Lab
 from tests.support.cluster import Cluster
 
 REAL = (latency.joining, latency.waking, latency.reaping, probing.probing)
 SIMULATED = (
-    *(latency.claiming, latency.takeover, outages.outage, assessing.assessing),
+    *(latency.claiming, latency.takeover, outages.outage, assessing.assessing, history.reporting),
     *(scale.starting, scale.burst, scale.full, scale.churn),
 )
 BENCHMARKS = {each.__name__: each for each in (*REAL, *SIMULATED)}

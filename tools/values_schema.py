@@ -76,6 +76,9 @@ def values_schema() -> Json:
         extraObjects=_each_with("apiVersion", "kind", "metadata"),
         uninstall=closed(drain=FLAG, wake=FLAG, timeout=DURATION),
         hooks=closed(**shared),
+        savings=closed(
+            pricePerKWh={"type": "number", "minimum": 0}, currency=TEXT | {"minLength": 1, "maxLength": 8}
+        ),
         fleet=_fleet(),
         metrics=closed(
             serviceMonitor=closed(

@@ -155,6 +155,9 @@ fleet:
   # The keys of each Secret, for --set-file. Helm keeps a copy in the release's history.
   secrets: {}
 
+# For `kpssh savings`: {pricePerKWh: 0.30, currency: EUR}. Set them here, or with that command, and not both.
+savings: {}
+
 # Any other manifests. They are not templates, so a {{ in one stays as it is.
 extraObjects: []
 

@@ -20,7 +20,7 @@ from kpssh.api.base import (
 )
 from kpssh.api.conditions import Conditioned
 from kpssh.api.holds import POWER, RELEASING, Hold, Holds, combine, stored
-from kpssh.api.power import HostPower, PowerStatus
+from kpssh.api.power import Draw, HostPower, PowerStatus
 from kpssh.api.values.backoff import Backoff
 from kpssh.api.values.identity import Identity
 from kpssh.api.values.quantity import Quantities
@@ -228,6 +228,8 @@ class HostStatus(Conditioned):
     last_probe_time: datetime | None = None
     """Written with any other change, and otherwise about every ten minutes."""
     last_probe_error: str | None = None
+    draw: Draw | None = None
+    """What the meter of its outlet has shown. The savings rest on it."""
     power: PowerStatus | None = None
 
     def pinning(self, fingerprint: str) -> Self:

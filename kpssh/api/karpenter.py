@@ -17,6 +17,7 @@ LAUNCHED = "Launched"
 REGISTERED = "Registered"
 INITIALIZED = "Initialized"
 DRAINED = "Drained"
+EVICTION_REFUSED = "EvictionRefused"  # a reason of that condition
 VOLUMES_DETACHED = "VolumesDetached"
 INSTANCE_TERMINATING = "InstanceTerminating"
 CONSISTENT = "ConsistentStateFound"

@@ -57,9 +57,14 @@ ADOPTED = f"{GROUP}/adopted"
 RETIRED = f"{GROUP}/retired"
 # On a claim that was deleted for its age.
 EXPIRED = f"{GROUP}/expired"
+# On a claim: why consolidation spares it, where only the leader remembers the reason.
+SPARED = f"{GROUP}/spared"
 # A taint that steers evicted pods away from an overloaded Node.
 OVERLOADED = f"{GROUP}/overloaded"
 POOL_TAINT = f"{GROUP}/pool"
+
+# On HostRecords: which part of the history one holds.
+RECORD = f"{GROUP}/record"
 
 # On Leases.
 ROLE = f"{GROUP}/role"

@@ -74,6 +74,19 @@ class HostPower(Model):
     """Power-cycle a host that has been unreachable this long, three times at most."""
     idle_watts: Annotated[float, Field(ge=0)] | None = None
     """The idle draw, for the savings figure where the device has no meter."""
+    standby_watts: Annotated[float, Field(ge=0)] | None = None
+    """What is still drawn while the host is off, as by its plug or its BMC. It is taken from the savings."""
+
+
+class Draw(Model):
+    idle_watts: float | None = None
+    """The lowest draw of the host, out of the cluster, during its last boot."""
+    standby_watts: float | None = None
+    """The draw while it was last off."""
+
+
+# The reason of a status whose new request has not been acted on yet.
+CHECKING = "Checking"
 
 
 class PowerState(StrEnum):

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kpssh.cli.common.options import VIEWER, AsReport, Report, with_settings
-from kpssh.cli.common.output import Cell, paint, printable, table
+from kpssh.cli.common.output import STATE_COLOURS, Cell, amount, paint, printable, table
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
 
 
 _HEADER = ("HOST", "STATE", "FOR", "POWER", "CLASS", "NODE", "PODS", "CPU", "MEMORY", "MESSAGE")
-_COLOURS = {"Joined": "green", "Joining": "cyan", "Idle": "blue", "Asleep": "magenta", "Faulty": "red"}
-_MOST_REASONS = 20
+_MOST_ROWS, _LONGEST_CELL = 20, 100
 
 
 @with_settings(role=VIEWER)
@@ -78,7 +77,7 @@ def _row(host: dict[str, Any], now: str) -> list[Cell]:
     cpu, memory, joined = host["cpu"], host["memory"], bool(host["node"])
     return [
         host["name"],
-        (host["phase"], _COLOURS.get(host["phase"], "yellow")),
+        (host["phase"], STATE_COLOURS.get(host["phase"], "yellow")),
         _age(host["since"], now),
         host["power"] or "",
         "" if host["class"] == "default" else host["class"],
@@ -87,45 +86,77 @@ def _row(host: dict[str, Any], now: str) -> list[Cell]:
         (f"{cpu['requested']:g}/" * joined + f"{cpu['available']:g}") * bool(cpu["available"]),
         (f"{memory['requested'] / 2**30:.1f}/" * joined + f"{memory['available'] / 2**30:.1f}Gi")
         * bool(memory["available"]),
-        host["message"] if len(host["message"]) <= 100 else f"{host['message'][:97]}...",
+        host["message"]
+        if len(host["message"]) <= _LONGEST_CELL
+        else f"{host['message'][: _LONGEST_CELL - 3]}...",
     ]
 
 
 def _hosts(view: dict[str, Any]) -> list[str]:
-    rows = [_row(host, view["time"]) for host in view["hosts"]]
+    rows = [_row(host, view["time"]) for host in sorted(view["hosts"], key=lambda each: not each["fault"])]
     return table(_HEADER, rows) or [
         "There are no hosts here. Add one with `kpssh host add`, or look elsewhere with -n."
     ]
 
 
+def _faults(view: dict[str, Any]) -> list[str]:
+    """The messages that the table has cut short."""
+    long = [host for host in view["hosts"] if host["fault"] and len(host["message"]) > _LONGEST_CELL]
+    lines = [
+        printable(line)
+        for host in long[:_MOST_ROWS]
+        for line in (f"{host['name']}: {host['fault']['cause']}", f"  fix: {host['fault']['fix']}")
+    ]
+    return ["", *lines] if lines else []
+
+
+def _pods(title: str, pods: list[dict[str, Any]], now: str) -> list[str]:
+    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for pod in sorted(pods, key=lambda each: bool(each.get("host"))):
+        groups.setdefault((pod["workload"], pod["reason"]), []).append(pod)
+    rows: list[list[Cell]] = [
+        [
+            first["pod"] + (f" and {len(others)} more of its kind" if others else ""),
+            _age(first["since"], now),
+            (first["reason"], None if first.get("host", True) else "red"),
+        ]
+        for first, *others in list(groups.values())[:_MOST_ROWS]
+    ]
+    more = [f"and {len(groups) - _MOST_ROWS} more workloads, which `-o json` lists"] * (
+        len(groups) > _MOST_ROWS
+    )
+    return ["", *table((title, "FOR", "WHY"), rows), *more] if rows else []
+
+
+def _saving(saved: dict[str, Any]) -> str:
+    from kpssh.console.words import counted
+
+    parts = [f"{saved['cpus']:g} of {saved['totalCPUs']:g} CPUs are not joined"]
+    if asleep := saved["hostsAsleep"]:
+        shares = {
+            "metered": saved["meteredWatts"],
+            "estimated": round(saved["watts"] - saved["meteredWatts"], 3),
+        }
+        draw = [f"{watts:g} W {source}" for source, watts in shares.items() if watts]
+        if unknown := saved["hostsOfUnknownDraw"]:
+            draw.append(f"{unknown} with no meter and no idleWatts")
+        parts.append(f"{counted(asleep, 'host')} switched off" + (f" ({', '.join(draw)})" if draw else ""))
+    money = saved["moneyPerHour"]
+    price = f" {amount(money)} {saved['currency']} an hour" if money else ""
+    return printable(f"Saving{price}: {'; '.join(parts)}.")
+
+
 def _rest(view: dict[str, Any]) -> list[str]:
     from kpssh.console.words import counted
 
-    lines, saved = [], view["savings"]
-    by_reason: dict[str, list[dict[str, Any]]] = {}
-    for pod in sorted(view["pendingPods"], key=lambda each: bool(each["host"])):
-        by_reason.setdefault(pod["reason"], []).append(pod)
-    rows: list[list[Cell]] = [
-        [
-            first["pod"] + (f" and {len(others)} more" if others else ""),
-            _age(first["since"], view["time"]),
-            (reason, None if first["host"] else "red"),
-        ]
-        for reason, (first, *others) in list(by_reason.items())[:_MOST_REASONS]
-    ]
-    if rows:
-        lines += ["", *table(("PENDING POD", "FOR", "WHY"), rows)]
+    lines = [*_faults(view), *_pods("PENDING POD", view["pendingPods"], view["time"])]
+    lines += _pods("PENDING, AND NOT KPSSH'S TO ANSWER", view["otherPendingPods"], view["time"])
     if view["hosts"]:
         phases = ", ".join(f"{count} {phase.lower()}" for phase, count in view["phases"].items())
         pending = counted(len(view["pendingPods"]), "pending pod")
-        watts = f" ({saved['watts']:g} W)" if saved["watts"] else ""
-        asleep = (
-            f"; {counted(saved['hostsAsleep'], 'host')} switched off{watts}" if saved["hostsAsleep"] else ""
-        )
         lines += [
             "",
             printable(f"{counted(len(view['hosts']), 'host')}: {phases}. {pending}."),
-            f"Saving {saved['pricePerHour']:g} of {saved['totalPricePerHour']:g} an hour: "
-            f"{saved['cpus']:g} of {saved['totalCPUs']:g} CPUs are not joined{asleep}.",
+            _saving(view["savings"]),
         ]
     return lines + [paint(f"warning: {text}", "yellow") for text in view["warnings"]]

@@ -1,6 +1,7 @@
 """Registering hosts. All are checked, against the cluster and the machines, before any is written."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, field, replace
@@ -56,6 +57,11 @@ def _candidate(draft: Draft, existing: SSHHost | None) -> _Candidate:
 
 def _manifest(draft: Draft, existing: SSHHost | None) -> Json:
     return as_it_will_be(complete(draft.manifest), existing.dump() if existing else None, draft.manifest)
+
+
+def _plain(name: str) -> str:
+    """Keeps a dash between digits, so that rack-1-12 differs from rack-11-2."""
+    return re.sub(r"(?<![0-9])[-_]|[-_](?![0-9])", "", name.lower())
 
 
 def _batches(candidates: list[_Candidate]) -> list[list[_Candidate]]:
@@ -123,6 +129,7 @@ class Enrolment:
     def _clashes(self, candidates: list[_Candidate]) -> list[str]:
         existing = {host.name: host for host in self._caches.hosts}
         places = {place_of(host): host.name for host in existing.values()}
+        spellings = {_plain(name): name for name in existing}
         everyone = existing | {each.host.name: each.host for each in candidates}
         plugs = wire(everyone.values(), {device.name: device for device in self._caches.devices})
         faults = []
@@ -134,6 +141,8 @@ class Enrolment:
                 faults.append(f"{where}: host {name} {state}; choose another name, or remove it first")
             elif (other := places.get(place_of(each.host), name)) != name:
                 faults.append(f"{where}: that address is registered already, as {other}")
+            elif each.new and name == each.host.spec.address and (near := spellings.get(_plain(name))):
+                faults.append(f"{where}: did you mean the host {near}? To add another machine, give --name")
             elif isinstance(plug, Fault) and "power" in each.draft.manifest["spec"]:
                 advice = " (`kpssh device add`)" if plug.reason == "DeviceNotFound" else ""
                 faults.append(f"{where}: {plug.message}{advice}")

@@ -5,11 +5,10 @@ from datetime import timedelta
 from kpssh.api.core import Lease
 from kpssh.api.errors import KpsshError
 from kpssh.api.holds import check_reason
-from kpssh.api.host import SSHHost
+from kpssh.api.host import HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pause import LEASE, Pause, pause_in
 from kpssh.api.values.duration import utcnow
-from kpssh.console.view import HostPhase, phase_of
 from kpssh.console.words import some
 from kpssh.fleet.pause import fresh_pause, place
 from kpssh.fleet.runtime.manager import open_manager
@@ -45,7 +44,7 @@ async def pause_fleet(
         host.name
         for host in hosts
         if host.halting
-        or phase_of(host) == HostPhase.LEAVING
+        or host.state == HostState.LEAVING
         or (host.status.claim_ref and host.status.claim_ref.uid in claims)
     ]
     return [

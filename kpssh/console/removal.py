@@ -9,10 +9,10 @@ from kpssh.api.base import Json
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.console.snapshot import Console
-from kpssh.console.view import HostPhase, phase_of
 from kpssh.console.words import counted
 from kpssh.console.writes import manifest
 from kpssh.fleet.decommission import is_kept_down
+from kpssh.fleet.history.savings import saved_watts
 from kpssh.fleet.kept_nodes import keep_or_delete
 from kpssh.fleet.protection import protect, protectable
 from kpssh.fleet.snapshots import HOST_WORK
@@ -107,7 +107,7 @@ class Removal:
                 self._progress(f"warning: {host.name} was being switched, and its outlet stays as it is")
             elif names.RELEASE in host.metadata.finalizers and not force:
                 continue
-            elif phase_of(host) == HostPhase.ASLEEP and not host.owed_switching:
+            elif saved_watts(host).asleep and not host.owed_switching:
                 self._progress(f"warning: {host.name} is asleep, and its outlet stays off")
         if stuck:
             await self._abandon(stuck)

@@ -24,6 +24,7 @@ from kpssh.kube.client import Kube
 from kpssh.kube.definitions import install_crds
 from kpssh.kube.errors import NotFound
 from kpssh.profiles import shipped
+from kpssh.profiles.lint import misspelt_vars
 from kpssh.profiles.rbac import bootstrap_rbac
 from kpssh.provider.host.cluster_info import published_cluster
 from kpssh.ssh.keys import load_certificate, load_private_key, new_private_key
@@ -159,6 +160,9 @@ def objects(wishes: Wishes, found: Survey, held: Json | None = None) -> list[tup
     spec = _class_spec(replace(wishes, profile=profile), found)
     # The class may name a profile of the user's own.
     profiles = [shipped.manifest(profile)] if wishes.profile or profile in shipped.names() else []
+    for each in profiles:
+        if slips := misspelt_vars(SSHJoinProfile.model_validate(each), wishes.variables):
+            raise KpsshError(f"--var: {slips[0]}")
     node_class = manifest(names.API_VERSION, SSHNodeClass.KIND, wishes.name, spec=spec)
     # Beside another autoscaler, or where a Node costs money, taint the pool so that pods must opt in.
     careful = (found.shared and profile != names.EXISTING) or profile == names.NODEADM

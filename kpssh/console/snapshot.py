@@ -5,15 +5,20 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence, Set
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from kpssh.api import names
 from kpssh.api.core import Lease
+from kpssh.api.errors import KpsshError
+from kpssh.api.host import SSHHost
 from kpssh.api.values.duration import utcnow
+from kpssh.console.reports.prices import Prices, read_prices
+from kpssh.fleet.history.savings import Saving, host_price, saving
 from kpssh.fleet.runtime.manager import Manager, open_manager
 from kpssh.fleet.runtime.settings import Settings
-from kpssh.fleet.savings import host_price
 from kpssh.fleet.snapshots import HOST_WORK, planning_caches, take_snapshot
 from kpssh.fleet.usage import usage_now
+from kpssh.kube.client import path
 from kpssh.kube.errors import ApiError
 from kpssh.kube.events import recent_refusals
 from kpssh.kube.leases import RENEW_EVERY
@@ -22,6 +27,7 @@ from kpssh.planner.state.snapshot import Snapshot
 # A role, and its segment.
 Role = tuple[str, str]
 
+_PATIENCE = 5
 _WITHOUT = {
     "probe": "no host is admitted or checked",
     "provider": "no host joins or leaves",
@@ -40,6 +46,8 @@ class FleetSnapshot:
     """The hosts that have a Node, zombies and kept Nodes included."""
     refusals: Sequence[str] = ()
     """The writes that the API server has lately refused, in its own words."""
+    savings: Mapping[str, Saving] = field(default_factory=dict)
+    tariff: Prices = field(default_factory=Prices)
 
     def absent(self) -> list[Role]:
         """The processes that this fleet needs and lacks."""
@@ -73,7 +81,10 @@ class Console:
         self.forbidden: dict[str, ApiError] = {}
         """The lists that this user may not read, and that look empty: `leases`, or a field of Snapshot."""
         self.refusals: list[str] = []
+        self.tariff = Prices()
         self._renewed: set[str] = set()
+        self._heard_at = utcnow()
+        self._settled_at = 0.0
 
     def observe(self, old: Lease | None, new: Lease | None) -> None:
         if old and new and old.spec != new.spec:
@@ -100,15 +111,36 @@ class Console:
         ):
             await asyncio.sleep(0.1)
 
-    def trouble(self) -> str | None:
-        """Why what the caches hold may be out of date."""
-        failing = (
-            each for each in planning_caches(self.manager).values() if each.trouble and each.last_error
-        )
-        return next((str(each.last_error) for each in failing), None)
+    async def staleness(self) -> tuple[datetime, str] | None:
+        """Since when the caches may be out of date, and why. It asks: a hung server breaks no watch."""
+        manager, why = self.manager, None
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                url = path(SSHHost, manager.caches.namespace)
+                await manager.kube.request("GET", url, params={"limit": "1"})
+                self.tariff = await read_prices(manager.kube, manager.caches.namespace)
+        except TimeoutError:
+            why = f"the API server has not answered within {_PATIENCE} s"
+        except KpsshError as error:
+            why = str(error)
+        failing = (each for each in planning_caches(manager).values() if each.trouble and each.last_error)
+        if why := why or next((f"kpssh is reconnecting ({each.last_error})" for each in failing), None):
+            self._settled_at = time.monotonic() + 2 * manager.settings.lease_duration
+            return self._heard_at, why
+        self._heard_at = utcnow()
+        return None
+
+    @property
+    def is_settling(self) -> bool:
+        """During an outage, and just after it, a Lease that has lapsed says nothing about its process."""
+        return time.monotonic() < self._settled_at
 
     def fleet_snapshot(self) -> FleetSnapshot:
         caches, running = self.manager.caches, self.running()
+        if self.is_settling:
+            running = {
+                (lease.labels[names.ROLE], lease.labels.get(names.SEGMENT, "")) for lease in caches.leases
+            }
         dead = frozenset(host.segment for host in caches.hosts if (HOST_WORK, host.segment) not in running)
         # If no provider runs at all, show what one would do, instead of calling every segment dead.
         snapshot = take_snapshot(
@@ -121,6 +153,8 @@ class Console:
             prices,
             {host.name for host in snapshot.hosts if caches.billed_nodes(host)},
             self.refusals,
+            {host.name: saving(caches, host) for host in snapshot.hosts},
+            self.tariff,
         )
 
 

@@ -3,13 +3,14 @@
 import asyncio
 from collections import Counter, defaultdict
 from datetime import datetime
-from enum import StrEnum
 
 from kpssh.api import karpenter
+from kpssh.api.attribution import nodes_by_claim
 from kpssh.api.base import Json
 from kpssh.api.conditions import READY
+from kpssh.api.core import Node
 from kpssh.api.holds import POWER
-from kpssh.api.host import ADOPTION_PENDING, ADOPTION_REFUSED, HostState, SSHHost
+from kpssh.api.host import ADOPTION_REFUSED, HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerState
@@ -18,65 +19,12 @@ from kpssh.api.values.duration import rfc3339
 from kpssh.api.values.quantity import Amounts, amounts
 from kpssh.console.snapshot import Console, FleetSnapshot
 from kpssh.console.words import natural
-from kpssh.fleet.savings import saving
+from kpssh.fleet.history.states import HostPhase, phase_of, since, trouble_of
+from kpssh.planner.disruption.flapping import workload
 from kpssh.planner.plan import plan
 from kpssh.planner.state.offers import billed_cpu
 from kpssh.planner.state.requests import add, pod_requests
 from kpssh.planner.state.snapshot import Snapshot
-
-
-class HostPhase(StrEnum):
-    """A host's state and its power state, in one word."""
-
-    JOINED = "Joined"
-    JOINING = "Joining"
-    LEAVING = "Leaving"
-    IDLE = "Idle"
-    WAKING = "Waking"
-    HALTING = "Halting"
-    ASLEEP = "Asleep"
-    PARKED = "Parked"
-    PENDING = "Pending"
-    FAULTY = "Faulty"
-
-
-_OF_A_CLAIM = {
-    HostState.CLAIMED: HostPhase.JOINING,
-    HostState.IN_USE: HostPhase.JOINED,
-    HostState.LEAVING: HostPhase.LEAVING,
-}
-_OF_POWER = {
-    PowerState.BOOTING: HostPhase.WAKING,
-    PowerState.PARKING: HostPhase.HALTING,
-    PowerState.HALTING: HostPhase.HALTING,
-    PowerState.OFF: HostPhase.ASLEEP,
-    PowerState.FAILED: HostPhase.FAULTY,
-}
-_OTHERWISE = {
-    HostState.AVAILABLE: HostPhase.IDLE,
-    HostState.UNHEALTHY: HostPhase.FAULTY,
-    HostState.MAINTENANCE: HostPhase.PARKED,
-}
-
-
-def phase_of(host: SSHHost) -> HostPhase:
-    power = _OF_POWER.get(host.status.power.state) if host.status.power else None
-    ready = host.status.condition(READY)
-    if host.state == HostState.UNHEALTHY and ready and ready.reason == ADOPTION_PENDING:
-        return power or (HostPhase.FAULTY if host.status.holds(ADOPTION_REFUSED) else HostPhase.PENDING)
-    return _OF_A_CLAIM.get(host.state) or power or _OTHERWISE.get(host.state, HostPhase.PENDING)
-
-
-def since(host: SSHHost) -> datetime | None:
-    """When the phase began, as nearly as the status tells."""
-    status = host.status
-    if status.membership and host.state in (HostState.CLAIMED, HostState.IN_USE):
-        return status.membership.joined_at or status.membership.since
-    if status.power and status.power.state in _OF_POWER:
-        return status.power.since
-    if host.state in (HostState.AVAILABLE, HostState.UNHEALTHY):
-        return max(filter(None, (status.since(READY), status.last_used_time)), default=None)
-    return None
 
 
 def size(value: float) -> str:
@@ -90,9 +38,9 @@ def remark(host: SSHHost, now: datetime) -> str:
         return status.power.message
     if (refused := status.condition(ADOPTION_REFUSED)) and refused.status == "True":
         return refused.message
-    if phase_of(host) == HostPhase.PARKED or (host.holds.blocker and not host.holds.request):
+    if phase_of(host, now) == HostPhase.PARKED or (host.holds.blocker and not host.holds.request):
         return "parked" + "".join(f" by {hold}" for hold in host.holds.parks[:1])
-    should_answer = phase_of(host) in (HostPhase.FAULTY, HostPhase.JOINED, HostPhase.JOINING)
+    should_answer = phase_of(host, now) in (HostPhase.FAULTY, HostPhase.JOINED, HostPhase.JOINING)
     if ready and ready.status == "False" and should_answer:
         return ready.message
     if status.backoff and status.backoff.lasts(now, host.metadata.generation):
@@ -128,23 +76,33 @@ def _is_installed(host: SSHHost, class_name: str, snapshot: Snapshot) -> bool:
     return bool(node_class and profile and profile.is_installed(host, node_class))
 
 
+def _drain(claim: NodeClaim | None) -> str:
+    drained = claim.status.condition(karpenter.DRAINED) if claim and claim.deleting else None
+    return drained.message if drained else ""
+
+
 def _room(host: SSHHost) -> Amounts:
     return amounts({**(host.status.observed_capacity or {}), **(host.spec.capacity or {})})
 
 
-def _host(host: SSHHost, claim: NodeClaim | None, pods: list[Pod], fleet: FleetSnapshot) -> Json:
+def _host(
+    host: SSHHost, claim: NodeClaim | None, node: Node | None, pods: list[Pod], fleet: FleetSnapshot
+) -> Json:
     asked: Amounts = {}
     for pod in pods:
         add(asked, pod_requests(pod).items())
     room = (claim and amounts(claim.status.allocatable)) or _room(host)
-    power, began, message = host.spec.power, since(host), remark(host, fleet.snapshot.now)
+    power, began, now = host.spec.power, since(host), fleet.snapshot.now
+    trouble = trouble_of(host, now, claim, node)
+    message = str(trouble) if trouble else _drain(claim) or remark(host, now)
     return {
         "name": host.name,
         "address": host.spec.address,
         "class": host.host_class,
         "segment": host.segment,
         "arch": host.status.observed_arch,
-        "phase": phase_of(host),
+        "phase": phase_of(host, now, claim, node),
+        "fault": trouble and trouble._asdict(),
         "since": began and rfc3339(began),
         "state": host.state,
         "power": power and (host.status.power.state if host.status.power else PowerState.UNKNOWN),
@@ -187,6 +145,7 @@ def _pending(snapshot: Snapshot) -> list[Json]:
     return [
         {
             "pod": pod.key,
+            "workload": workload(pod),
             "since": (created := pod.metadata.creation_timestamp) and rfc3339(created),
             "host": found[pod.key][0],
             "reason": found[pod.key][1],
@@ -196,18 +155,48 @@ def _pending(snapshot: Snapshot) -> list[Json]:
     ]
 
 
+def why_not_asked(pod: Pod) -> str:
+    """Why kpssh launches nothing for this unbound pod."""
+    if pod.deleting:
+        return "is being deleted"
+    if gates := pod.spec.scheduling_gates:
+        return f"is held by the scheduling gate {gates[0].name}; kpssh waits until that is removed"
+    if node := pod.status.nominated_node_name:
+        return f"is waiting for the scheduler to preempt pods on Node {node}"
+    if pod.stays_with_node:
+        return "belongs to one node, as a DaemonSet's pod does, and no host joins for such a pod"
+    return "has not been found unschedulable yet; if that lasts, check that its scheduler is running"
+
+
+def _not_ours(snapshot: Snapshot) -> list[Json]:
+    return [
+        {
+            "pod": pod.key,
+            "workload": workload(pod),
+            "since": (created := pod.metadata.creation_timestamp) and rfc3339(created),
+            "reason": f"it {why_not_asked(pod)}",
+        }
+        for pod in sorted(snapshot.pods, key=lambda each: each.key)
+        if pod.active and not (pod.spec.node_name or pod.provisionable)
+    ]
+
+
 def _savings(fleet: FleetSnapshot) -> Json:
     """The savings compared with keeping every host joined and powered."""
-    hosts = fleet.snapshot.hosts
-    out = [host for host in hosts if host.name not in fleet.billed]
-    saved = [saving(host, fleet.prices.get(host.name, 0), billed=host.name in fleet.billed) for host in hosts]
+    saved = fleet.savings.values()
+    watts = sum(each.watts or 0 for each in saved)
+    money = fleet.tariff.money(watts / 1000, sum(each.cpu_money_per_hour for each in saved))
     return {
-        "cpus": sum(map(billed_cpu, out)) / 1000,
-        "totalCPUs": sum(map(billed_cpu, hosts)) / 1000,
+        "cpus": sum(each.cpus for each in saved),
+        "totalCPUs": sum(map(billed_cpu, fleet.snapshot.hosts)) / 1000,
         "pricePerHour": round(sum(each.price_per_hour for each in saved), 6),
         "totalPricePerHour": round(sum(fleet.prices.values()), 6),
-        "hostsAsleep": sum(phase_of(host) == HostPhase.ASLEEP for host in hosts),
-        "watts": round(sum(each.watts for each in saved), 3),
+        "hostsAsleep": sum(each.asleep for each in saved),
+        "hostsOfUnknownDraw": sum(each.watts is None for each in saved),
+        "watts": round(watts, 3),
+        "meteredWatts": round(sum(each.watts or 0 for each in saved if each.metered), 3),
+        "moneyPerHour": money and round(money, 6),
+        "currency": fleet.tariff.currency,
     }
 
 
@@ -218,25 +207,36 @@ def fleet_view(fleet: FleetSnapshot) -> Json:
     for pod in snapshot.pods:
         if pod.spec.node_name and not pod.terminal:
             on_node[pod.spec.node_name].append(pod)
-    hosts = []
+    hosts, nodes = [], nodes_by_claim(snapshot.claims, snapshot.nodes)
     for host in sorted(snapshot.hosts, key=lambda each: natural(each.name)):
         claim = claims.get(host.status.claim_ref.uid) if host.status.claim_ref else None
-        hosts.append(_host(host, claim, on_node[claim.status.node_name if claim else None], fleet))
+        hosts.append(
+            _host(
+                host,
+                claim,
+                nodes.get(claim.name) if claim else None,
+                on_node[claim.status.node_name if claim else None],
+                fleet,
+            )
+        )
     phases = Counter(host["phase"] for host in hosts)
     return {
         "time": rfc3339(snapshot.now),
         "phases": {phase: phases[phase] for phase in HostPhase if phases[phase]},
         "hosts": hosts,
         "pendingPods": _pending(snapshot),
+        "otherPendingPods": _not_ours(snapshot),
         "savings": _savings(fleet),
         "pause": snapshot.pause and snapshot.pause.model_dump(mode="json"),
-        "warnings": fleet.warnings(),
+        "stale": None,
+        "warnings": [*fleet.warnings(), *filter(None, [fleet.tariff.fault])],
     }
 
 
 async def current_view(console: Console) -> Json:
+    stale = await console.staleness()
     view = await asyncio.to_thread(fleet_view, console.fleet_snapshot())
-    if trouble := console.trouble():
-        # While the watches fail, Leases look stale too, so drop the warnings about missing processes.
-        view["warnings"] = [f"this may be out of date: {trouble}"]
+    if stale:
+        view["stale"] = {"since": rfc3339(stale[0]), "reason": stale[1]}
+        view["warnings"].insert(0, f"this is as of {stale[0]:%H:%M:%S} UTC: {stale[1]}")
     return view

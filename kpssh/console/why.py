@@ -4,14 +4,16 @@ import difflib
 from dataclasses import dataclass, field
 
 from kpssh.api import names
+from kpssh.api.attribution import nodes_by_claim
 from kpssh.api.conditions import IN_PERSONAL_USE, READY
 from kpssh.api.errors import KpsshError
 from kpssh.api.holds import POWER
 from kpssh.api.host import HostState, SSHHost
 from kpssh.api.pod import Pod
 from kpssh.console.snapshot import FleetSnapshot
-from kpssh.console.view import HostPhase, claim_of, phase_of, progress, prospects, remark, size
+from kpssh.console.view import claim_of, progress, prospects, remark, size, why_not_asked
 from kpssh.console.words import counted, natural
+from kpssh.fleet.history.states import HostPhase, phase_of, trouble_of
 from kpssh.planner.disruption.moving import staying_pods
 from kpssh.planner.disruption.why import why_kept
 from kpssh.planner.explain import Fit, explain
@@ -37,7 +39,7 @@ class Answer:
     warnings: list[str] = field(default_factory=list)
 
 
-def _not_found(kind: str, name: str, known: list[str]) -> KpsshError:
+def not_found(kind: str, name: str, known: list[str]) -> KpsshError:
     near = difflib.get_close_matches(name, known, 1)
     return KpsshError(f"there is no {kind} {name}" + (f"; did you mean {near[0]}?" if near else ""))
 
@@ -50,7 +52,7 @@ def find_host(snapshot: Snapshot, name: str) -> SSHHost:
         node = kept.get(host.key)
         if name in (host.name, node and node.name, claim and claim.name, claim and claim.status.node_name):
             return host
-    raise _not_found("host", name, [host.name for host in snapshot.hosts])
+    raise not_found("host", name, [host.name for host in snapshot.hosts])
 
 
 def find_pod(snapshot: Snapshot, name: str, namespace: str | None = None) -> Pod:
@@ -63,7 +65,7 @@ def find_pod(snapshot: Snapshot, name: str, namespace: str | None = None) -> Pod
             f"several pods have that name; say {' or '.join(sorted(f'pod/{p.key}' for p in found)[:5])}"
         )
     if not found:
-        raise _not_found("pending or running pod", name, [pod.key for pod in snapshot.pods][:5000])
+        raise not_found("pending or running pod", name, [pod.key for pod in snapshot.pods][:5000])
     return found[0]
 
 
@@ -79,19 +81,6 @@ def _verdict(verdict: Fit, host: SSHHost | None, snapshot: Snapshot) -> tuple[st
     ability = "can wake for" if verdict.wake else "can join"
     step = "is being woken for" if verdict.stage == Stage.WANTED else ability
     return name, True, f"{step} NodePool {verdict.pool}"
-
-
-def why_not_asked(pod: Pod) -> str:
-    """Why kpssh launches nothing for this unbound pod."""
-    if pod.deleting:
-        return "is being deleted"
-    if gates := pod.spec.scheduling_gates:
-        return f"is held by the scheduling gate {gates[0].name}; kpssh waits until that is removed"
-    if node := pod.status.nominated_node_name:
-        return f"is waiting for the scheduler to preempt pods on Node {node}"
-    if pod.stays_with_node:
-        return "belongs to one node, as a DaemonSet's pod does, and no host joins for such a pod"
-    return "has not been found unschedulable yet; if that lasts, check that its scheduler is running"
 
 
 def why_pod(fleet: FleetSnapshot, pod: Pod) -> Answer:
@@ -205,11 +194,17 @@ def _power(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
 
 
 def why_host(fleet: FleetSnapshot, host: SSHHost) -> Answer:
-    snapshot, phase = fleet.snapshot, phase_of(host)
+    snapshot, claim = fleet.snapshot, claim_of(host, fleet.snapshot)
+    node = nodes_by_claim([claim], snapshot.nodes).get(claim.name) if claim else None
+    standing = host, snapshot.now, claim, node
+    phase, trouble = phase_of(*standing), trouble_of(*standing)
     kept = _kept_node(host, snapshot)
     details = [*_adoption(host, snapshot), *kept, *_membership(host, snapshot), *_health(host, snapshot)]
     details += [*_holds(host), *_power(host, snapshot)]
+    if trouble:
+        is_told = any(trouble.cause in text for _, text in details)
+        details = details if is_told else [("Fault", trouble.cause), ("Fix", trouble.fix), *details]
     summary = f"is {phase.lower()}" + (" and being removed" if host.deleting else "")
-    if host.name in fleet.billed and phase == HostPhase.FAULTY and not (kept or host.adopted):
+    if host.name in fleet.billed and phase == HostPhase.FAULTY and not (claim or kept or host.adopted):
         summary += ", and has a Node with no claim"
     return Answer(f"host {host.name}", summary, details, warnings=fleet.warnings(host.segment))

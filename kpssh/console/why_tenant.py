@@ -2,7 +2,8 @@
 
 from kpssh.api.errors import KpsshError
 from kpssh.api.pod import Pod
-from kpssh.console.why import Answer, why_not_asked
+from kpssh.console.view import why_not_asked
+from kpssh.console.why import Answer
 from kpssh.fleet.runtime.settings import Settings
 from kpssh.kube.client import connect
 from kpssh.kube.kubeconfig import read_context

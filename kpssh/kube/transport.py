@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import random
+import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -164,7 +165,8 @@ class Transport:
     def _no_answer(self, error: Exception) -> ApiError:
         # Avoid the error's repr, which lists the request's headers, and a proxy's URL with its password.
         by_proxy = isinstance(error, aiohttp.ClientResponseError) and f"{error.status} {error.message}"
-        cause = by_proxy or str(error) or "timed out"
+        # The text of a connection error has the repr of the TLS context.
+        cause = by_proxy or re.sub(r" ssl:(<[^>]*>|\S+)", "", str(error)) or "timed out"
         return ApiError(0, f"no answer from the API server at {self.credentials.server}: {cause}")
 
     def suspect_outage(self) -> None:

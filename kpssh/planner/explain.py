@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from kpssh.api.pod import Pod
+from kpssh.api.values.quantity import format_amount
 from kpssh.planner.masks import indices, mask_of
 from kpssh.planner.placing.simulation import Room, Simulation
 from kpssh.planner.rules.demand import Demand, PodGroup
@@ -13,7 +16,7 @@ from kpssh.planner.state.launchable_hosts import IN_USE
 from kpssh.planner.state.nodes import Stage
 from kpssh.planner.state.snapshot import Snapshot
 
-_MOST_CAUSES = 8
+_MOST_CAUSES, _MOST_VALUES = 8, 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Judge:
         nodes = simulation.cluster.nodes
         self._in_use = mask_of(at for at in indices(simulation.state.running) if nodes[at].capacity)
         self._summaries: dict[tuple[tuple[str, int], ...], str] = {}
+        self._largest: dict[str, int] = {}
 
     def _checks(self, group: PodGroup) -> Iterator[tuple[str, int]]:
         """Each check's cause and the nodes that pass it, with the hardest to fix first."""
@@ -73,19 +77,51 @@ class Judge:
                 found[node.name] = Fit(node.name, cause, node.stage, node.pool, node.wake)
         return [found[name] for name in sorted(found)]
 
-    def _too_small(self, group: PodGroup) -> Iterator[tuple[str, int]]:
-        """Hosts in use that are too small for the pod even when empty, so that waiting would not help."""
-        nodes = self._in_use
-        for resource, short in self._simulation.demand.too_small(group.parsed):
-            if nodes & short:
-                yield _lacks(resource), nodes & short
-                nodes &= ~short
+    def _in_use_failures(self, group: PodGroup) -> Iterator[tuple[str, int]]:
+        """What rules out hosts in use, other than being full. For those, waiting would not help."""
+        simulation, nodes = self._simulation, self._in_use
+        too_small = (
+            (_lacks(resource), ~short) for resource, short in simulation.demand.too_small(group.parsed)
+        )
+        has_room = ("", ~reduce(or_, self._room.lacking(simulation.needs[group]), 0))
+        for cause, passing in (*group.checks, *too_small, has_room, *simulation.rule_checks(group.required)):
+            if cause and nodes & ~passing:
+                yield cause, nodes & ~passing
+            nodes &= passing
 
     def reason(self, group: PodGroup) -> str:
-        failures = (*self._too_small(group), *self._failures(group, self._simulation.state.spare))
+        failures = (*self._in_use_failures(group), *self._failures(group, self._simulation.state.spare))
         if failures not in self._summaries:
             self._summaries[failures] = self._summary(failures)
-        return self._summaries[failures]
+        return "; ".join((self._summaries[failures], *self._gaps(group)))
+
+    def _gaps(self, group: PodGroup) -> Iterator[str]:
+        """What the pod asks for that no host offers, beside the nearest that one does."""
+        cluster = self._simulation.cluster
+        if not (own := self._in_use | cluster.launchable):
+            return
+        requests = dict(group.parsed.footprint.requests)
+        for resource, short in self._simulation.demand.too_small(group.parsed):
+            if not own & ~short:
+                if resource not in self._largest:
+                    self._largest[resource] = max(
+                        cluster.nodes[at].allocatable.get(resource, 0) for at in indices(own)
+                    )
+                asked, most = (
+                    _amount(resource, each) for each in (requests[resource], self._largest[resource])
+                )
+                yield f"it requests {asked} of {resource}, and no usable host offers more than {most}"
+        for clause in group.parsed.node_selector:
+            if not own & cluster.matching((clause,)):
+                values = sorted(
+                    value for value, mask in cluster.domains(clause.key).items() if value and mask & own
+                )
+                some = ", ".join(values[:_MOST_VALUES]) + ", …" * (len(values) > _MOST_VALUES)
+                yield (
+                    f"usable hosts have {clause.key}={some}"
+                    if values
+                    else f"no usable host has a label {clause.key}"
+                )
 
     def _summary(self, failures: tuple[tuple[str, int], ...]) -> str:
         cluster = self._simulation.cluster
@@ -105,6 +141,11 @@ class Judge:
             counts[_MOST_CAUSES:] = [("ruled out otherwise", rest)]
         parts = [_phrase(count, cause, first=not at) for at, (cause, count) in enumerate(counts)]
         return "; ".join([f"InsufficientCapacity: {', '.join(parts) or 'there is no SSHHost'}", *idle])
+
+
+def _amount(resource: str, value: int) -> str:
+    is_bytes = resource in ("memory", "ephemeral-storage")
+    return f"{value / 2**30:.4g}Gi" if is_bytes else format_amount(resource, value)
 
 
 def _lacks(resource: str) -> str:

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from kpssh.api.pod import Pod
 from kpssh.api.values.quantity import Amounts
@@ -51,6 +52,13 @@ class Plan:
     def hints(self) -> dict[str, str]:
         """Where each pod was put, to pass on as the next snapshot's `hints`."""
         return self.placed | {pod.key: each.offer.host.name for each in self.launches for pod in each.pods}
+
+    @cached_property
+    def by_host(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for pod, host in self.hints.items():
+            found.setdefault(host, []).append(pod)
+        return found
 
 
 def _launch(cluster: Cluster, index: int, pods: list[Pod]) -> Launch:

@@ -145,7 +145,14 @@ class Controller:
         host = self._store.host(name)
         if host and host.spec.power is None:
             return await self._let_go(host)
-        return await self._executor.advance(name)
+        delay = await self._executor.advance(name)
+        await self._store_draw(name)
+        return delay
+
+    async def _store_draw(self, name: str) -> None:
+        """It runs between decisions, because a write to the host would call off a halt that is beginning."""
+        if (host := self._store.host(name)) and not host.halting and (draw := self._meter.news(host)):
+            await update_status(self._manager.kube, host, lambda now: now.status.but(draw=draw))
 
     async def _let_go(self, host: SSHHost) -> float | None:
         """Clears the host's power status, park and finalizer after `spec.power` has been removed."""
@@ -162,7 +169,7 @@ class Controller:
         await update_status(
             self._manager.kube,
             host,
-            lambda current: None if current.spec.power else current.status.but(power=None),
+            lambda current: None if current.spec.power else current.status.but(power=None, draw=None),
         )
         return None
 
@@ -187,8 +194,8 @@ class Controller:
         await client.poll(outlets)
         for outlet in outlets:
             sample = client.sample(outlet.id)
-            self._meter.observe(self._store.host(outlet.host), sample)
-            if _gist(sample) != before[outlet]:
+            self._meter.observe(host := self._store.host(outlet.host), sample)
+            if _gist(sample) != before[outlet] or (host and self._meter.news(host)):
                 self._hosts.add(outlet.host)
 
     async def _report(self, device: PowerDevice, fault: Reading | Fault | None, asked: bool) -> None:

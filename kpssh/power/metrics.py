@@ -1,5 +1,6 @@
 """Watts, and the energy that sleeping saves."""
 
+import math
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
 from itertools import product
@@ -9,9 +10,9 @@ from prometheus_client.core import GaugeMetricFamily
 
 from kpssh.api.conditions import READY
 from kpssh.api.host import SSHHost
-from kpssh.api.power import PowerDevice, PowerState
+from kpssh.api.power import Draw, PowerDevice, PowerState, PowerStep
 from kpssh.api.values.clock import monotonic
-from kpssh.fleet.savings import saving
+from kpssh.fleet.history.savings import saved_watts
 from kpssh.power.drivers.base import Reading
 from kpssh.power.outlets import Sample
 
@@ -34,7 +35,8 @@ class EnergyMeter:
     def __init__(self, hosts: Callable[[], list[SSHHost]], devices: Callable[[], list[PowerDevice]]) -> None:
         self._hosts, self._devices = hosts, devices
         self._draw: dict[str, float | None] = {}
-        self._idle: dict[str, float] = {}
+        # The lowest idle draw of each host, with the boot that it was read in.
+        self._idle: dict[str, tuple[str | None, float]] = {}
         self._off_at: dict[str, float] = {}
 
     def observe(self, host: SSHHost | None, sample: Sample | None) -> None:
@@ -48,22 +50,42 @@ class EnergyMeter:
         last, now = self._off_at.pop(host.name, None), monotonic()
         if reading and not reading.on and state is PowerState.OFF:
             self._off_at[host.name] = now
-            SAVED.labels(host.spec.power.device_ref.name).inc(self._saving(host) * (now - (last or now)))
+            SAVED.labels(host.spec.power.device_ref.name).inc(
+                (saved_watts(host).watts or 0) * (now - (last or now))
+            )
 
     def learn_idle(self, host: SSHHost, sample: Sample | None) -> None:
         """Keeps the lowest draw of an unclaimed host. The sample must be from while it was running."""
         reading = _reading(sample)
         if reading and reading.watts and not host.status.claim_ref:
-            self._idle[host.name] = min(reading.watts, self._idle.get(host.name, reading.watts))
+            boot, lowest = self._idle.get(host.name, (None, math.inf))
+            is_same_boot = boot == host.status.observed_boot_id
+            self._idle[host.name] = (
+                host.status.observed_boot_id,
+                min(reading.watts, lowest if is_same_boot else math.inf),
+            )
 
-    def _saving(self, host: SSHHost) -> float:
-        return saving(host, metered=self._idle.get(host.name)).watts
+    def news(self, host: SSHHost) -> Draw | None:
+        """The draw to store in the status, if that is out by more than 5%."""
+        known, power = host.status.draw or Draw(), host.status.power
+        _, idle = self._idle.get(host.name, (None, None))
+        is_off = power is not None and power.step is PowerStep.OFF and host.name in self._off_at
+        found = {"idle_watts": idle, "standby_watts": self._draw.get(host.name) if is_off else None}
+        changes = {
+            key: round(watts, 2)
+            for key, watts in found.items()
+            if watts is not None
+            and not math.isclose(watts, getattr(known, key) or 0, rel_tol=0.05, abs_tol=0.1)
+        }
+        return known.but(**changes) if changes else None
 
     def collect(self) -> Iterator[Metric]:
         labels = ["host", "device"]
         draw = GaugeMetricFamily("kpssh_power_watts", "What a metered outlet draws.", labels=labels)
         saved = GaugeMetricFamily(
-            "kpssh_power_saved_watts", "The idle draw of a host that is off.", labels=labels
+            "kpssh_power_saved_watts",
+            "The idle draw of a host that is off, less its standby draw.",
+            labels=labels,
         )
         each = GaugeMetricFamily(
             "kpssh_host_power_state", "1 for each host, with its power state.", labels=[*labels, "state"]
@@ -75,8 +97,8 @@ class EnergyMeter:
                 each.add_metric([host.name, power.device_ref.name, _state(host)], 1)
                 if (watts := self._draw.get(host.name)) is not None:
                     draw.add_metric([host.name, power.device_ref.name], watts)
-                if _state(host) is PowerState.OFF:
-                    saved.add_metric([host.name, power.device_ref.name], self._saving(host))
+                if (saving := saved_watts(host)).asleep:
+                    saved.add_metric([host.name, power.device_ref.name], saving.watts or 0)
         states = GaugeMetricFamily("kpssh_power_hosts", "Hosts with an outlet, by state.", labels=["state"])
         for state in PowerState:
             states.add_metric([state], tally[state])

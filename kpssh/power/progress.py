@@ -9,11 +9,10 @@ from typing import Literal
 from kpssh.api.conditions import READY
 from kpssh.api.holds import CYCLE, WAKE
 from kpssh.api.host import HostState, SSHHost
-from kpssh.api.power import PowerState, PowerStatus, PowerStep, Purpose
+from kpssh.api.power import CHECKING, PowerState, PowerStatus, PowerStep, Purpose
 from kpssh.api.values.backoff import UNFIT
 from kpssh.kube.store import Store
 from kpssh.power.machine import gate
-from kpssh.power.machine.steps import CHECKING
 from kpssh.power.machine.waking import CYCLED
 
 _IN_THE_POOL = (HostState.AVAILABLE, HostState.CLAIMED, HostState.IN_USE)

@@ -7,7 +7,7 @@ from kpssh.api.base import digest
 from kpssh.api.holds import Changes
 from kpssh.api.host import SSHHost
 from kpssh.api.pause import Pause
-from kpssh.api.power import PowerDevice, PowerState, PowerStatus
+from kpssh.api.power import CHECKING, PowerDevice, PowerState, PowerStatus
 from kpssh.api.transitions import Illegal
 from kpssh.fleet.leave import release_finalizer
 from kpssh.fleet.observation import Observation, Verdict, with_identity
@@ -17,7 +17,6 @@ from kpssh.kube.writes import add_finalizer, difference, update_status
 from kpssh.power import requests, wiring
 from kpssh.power.device import DeviceClient
 from kpssh.power.hosts import poweroff_profile
-from kpssh.power.machine.steps import CHECKING
 from kpssh.power.outlets import Fault, Plug
 
 _WORRYING = (

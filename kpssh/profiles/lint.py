@@ -4,6 +4,7 @@ A template is followed down every branch, with a note of where each value may ha
 `leave` that reads `.Vars.region` is found now, not when a node has to go.
 """
 
+import difflib
 import re
 from collections.abc import Iterable, Iterator
 
@@ -114,3 +115,14 @@ def faults(profile: SSHJoinProfile) -> list[str]:
     for phase in PHASES:
         found += (f"{phase} {fault}" for fault in _faults(phase, profile.script(phase) or ""))
     return list(dict.fromkeys(found))
+
+
+def misspelt_vars(profile: SSHJoinProfile, given: Iterable[str]) -> list[str]:
+    """A sentence for each var that no script reads, and that is nearly one that a script does."""
+    scripts = "\n".join(filter(None, profile.spec.scripts.dump().values()))
+    read = {name.lower(): name for name in re.findall(r"(?:KPSSH_VAR_|\.Vars\.|\.Vars \")(\w+)", scripts)}
+    return [
+        f"profile {profile.name} reads no var {name}; did you mean {read[near[0]]}?"
+        for name in given
+        if name not in read.values() and (near := difflib.get_close_matches(name.lower(), read, 1, 0.85))
+    ]

@@ -18,7 +18,6 @@ from kpssh.fleet.snapshots import HOST_WORK, planning_caches
 from kpssh.kube.errors import NotLeader
 from kpssh.provider.adoption.controller import Adoption
 from kpssh.provider.backoffs import Backoffs
-from kpssh.provider.collectors import export_metrics, start_series
 from kpssh.provider.disruption.controller import DisruptionController
 from kpssh.provider.disruption.repair import Repair
 from kpssh.provider.host.controller import HostController
@@ -26,6 +25,10 @@ from kpssh.provider.nodeclaim.controller import NodeClaimController
 from kpssh.provider.nodeclaim.kept_nodes import KeptNodes
 from kpssh.provider.provisioning.controller import Provisioner
 from kpssh.provider.readiness import Readiness
+from kpssh.provider.reporting.collectors import export_metrics, start_series
+from kpssh.provider.reporting.notifier import Notifier
+from kpssh.provider.reporting.recorder import Recorder
+from kpssh.provider.reporting.waits import PodWaits
 from kpssh.provider.usage import UsageMeter
 
 log = logging.getLogger(__name__)
@@ -66,7 +69,7 @@ async def _unless_rivalled(work: Work, manager: Manager) -> None:
 
 async def _serve(manager: Manager) -> None:
     meter = UsageMeter(manager)
-    provisioner = Provisioner(manager, meter)
+    provisioner, waits = Provisioner(manager, meter), PodWaits()
     async with asyncio.TaskGroup() as tasks:
         for job in (
             Readiness(manager),
@@ -78,9 +81,11 @@ async def _serve(manager: Manager) -> None:
             Adoption(manager),
             Repair(manager),
             Backoffs(manager),
+            Recorder(manager, provisioner.pods_for),
+            Notifier(manager, waits),
         ):
             tasks.create_task(job.run())
-        tasks.create_task(export_metrics(manager))
+        tasks.create_task(export_metrics(manager, waits))
 
 
 def _rival(manager: Manager) -> str | None:

@@ -11,13 +11,14 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from kpssh.api import names
+from kpssh.api.base import Resource
 from kpssh.api.core import Node
 from kpssh.api.host import SSHHost
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.quantity import amount
+from kpssh.fleet.history.savings import host_price, saving
 from kpssh.fleet.runtime.endpoints import exporting
 from kpssh.fleet.runtime.manager import Manager, forever
-from kpssh.fleet.savings import host_price, saving
 
 # (what, pool) to a rate: vCPUs, or price per hour.
 Rates = dict[tuple[str, str], float]
@@ -38,6 +39,7 @@ class Billing:
             caches.nodes.on_change(self._node_changed),
             caches.classes.on_change(self._prices_changed),
             caches.overlays.on_change(self._prices_changed),
+            caches.pools.on_change(self._prices_changed),
             exporting(self._collect),
         ):
             await forever()
@@ -51,15 +53,16 @@ class Billing:
             for host in self._manager.caches.hosts_of(node):
                 self._host_changed(host, host)
 
-    def _prices_changed(self, *_: object) -> None:
-        for host in self._manager.caches.hosts:
-            self._host_changed(host, host)
+    def _prices_changed(self, old: Resource | None, new: Resource | None) -> None:
+        if not (old and new and old.metadata.generation == new.metadata.generation):
+            for host in self._manager.caches.hosts:
+                self._host_changed(host, host)
 
     def _rates_of(self, host: SSHHost) -> Rates:
         caches = self._manager.caches
         price, nodes = host_price(caches, host), caches.billed_nodes(host)
         if not nodes:
-            return {("avoided", ""): saving(host, price).price_per_hour}
+            return {("avoided", ""): saving(caches, host).price_per_hour}
         membership = host.status.membership or host.status.last_membership
         pool = nodes[0].labels.get(names.NODE_POOL) or (membership.node_pool if membership else "")
         # The bill counts the CPUs that the Node reports, whatever the host lends.

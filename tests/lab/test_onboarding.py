@@ -143,6 +143,7 @@ def test_a_bad_import_writes_nothing_and_a_good_one_can_be_repeated(cluster, kps
     assert "configured" in kpssh("host", "add", login(good), "--fingerprint", stranger)
     assert cluster.host("kept").status.host_key_fingerprint == stranger
     assert "registered already, as kept" in kpssh("host", "add", login(good), "--name", "twin", status=1)
+    assert "did you mean the host kept?" in kpssh("host", "add", "ke-pt", status=1)
     assert "no valid PowerDevice" in kpssh(
         "host", "add", login(good), "--device", "x", "--outlet", 1, status=1
     )
@@ -165,6 +166,7 @@ def test_init_changes_only_what_it_is_told_to_and_prints_no_key(cluster, lab, kp
     )
     cluster.patch(NodePool, "default", {"spec": {"disruption": {"consolidateAfter": "1h"}}})
 
+    assert "did you mean k8sMinor?" in kpssh("init", "--var", "k8sminor=1.33", status=1)
     said = kpssh("init", "--var", "clusterDNS=10.0.0.10")
     assert "sshnodeclass/default configured" in said and "created" not in said
     assert lab.site.ssh_key.with_suffix(".pub").read_text().split()[1] in said

@@ -50,6 +50,7 @@ def test_plan_shows_what_would_join_and_changes_nothing(cluster, lab):
 
     shown = json.loads(ran.stdout)
     assert shown["launch"] == [{"host": large, "nodePool": "lab", "wake": False, "pods": ["default/fits"]}]
-    reason = "InsufficientCapacity: 2 hosts lack cpu"
-    assert shown["unschedulable"] == [{"pod": "default/huge", "reason": reason}]
+    (huge,) = shown["unschedulable"]
+    assert huge["pod"] == "default/huge"
+    assert huge["reason"].startswith("InsufficientCapacity: 2 hosts lack cpu; it requests")
     assert cluster.claims() == []

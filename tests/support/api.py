@@ -25,7 +25,7 @@ CLUSTER_SCOPED = {
     *("NodePool", "NodeClaim", "NodeOverlay", "SSHNodeClass", "SSHJoinProfile", "CustomResourceDefinition"),
     *("ClusterRole", "ClusterRoleBinding", "CertificateSigningRequest", "CSIDriver", "RuntimeClass"),
 }
-IN_POOL_NAMESPACE = {"SSHHost", "PowerDevice", "Secret", "Lease"}
+IN_POOL_NAMESPACE = {"SSHHost", "PowerDevice", "Secret", "Lease", "HostRecord"}
 
 
 class Refused(Exception):

@@ -57,6 +57,13 @@ class Browser:
     def texts(self, selector):
         return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})].map(e => e.innerText)")
 
+    def press(self, *keys):
+        for key in keys:
+            code = {"Tab": 9, "Enter": 13, "Escape": 27}[key]
+            for kind in ("keyDown", "keyUp"):
+                text = "\r" if key == "Enter" else ""
+                self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+
     def emulate(self, width, height, scheme="light", scale=1):
         metrics = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **metrics)

@@ -30,7 +30,7 @@ SWEPT = (
     ("karpenter.sh/v1alpha1", "NodeOverlay", ""),
     *(
         (names.API_VERSION, kind, None)
-        for kind in ("SSHHost", "PowerDevice", "SSHNodeClass", "SSHJoinProfile")
+        for kind in ("SSHHost", "PowerDevice", "SSHNodeClass", "SSHJoinProfile", "HostRecord")
     ),
     *(("coordination.k8s.io/v1", "Lease", namespace) for namespace in (None, "kube-node-lease")),
     ("v1", "Secret", None),

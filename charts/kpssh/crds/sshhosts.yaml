@@ -298,6 +298,11 @@ spec:
                     minimum: 0
                     type: number
                     description: The idle draw, for the savings figure where the device has no meter.
+                  standbyWatts:
+                    minimum: 0
+                    type: number
+                    description: What is still drawn while the host is off, as by its plug or its BMC. It is taken
+                      from the savings.
                 required:
                 - deviceRef
                 - outlet
@@ -605,6 +610,16 @@ spec:
                 description: Written with any other change, and otherwise about every ten minutes.
               lastProbeError:
                 type: string
+              draw:
+                properties:
+                  idleWatts:
+                    type: number
+                    description: The lowest draw of the host, out of the cluster, during its last boot.
+                  standbyWatts:
+                    type: number
+                    description: The draw while it was last off.
+                type: object
+                description: What the meter of its outlet has shown. The savings rest on it.
               power:
                 properties:
                   provedOutlet:

@@ -2,7 +2,7 @@
 
 viewer:
   - apiGroups: [&ours karpenter.dklesev.github.io]
-    resources: [sshhosts, sshnodeclasses, sshjoinprofiles, powerdevices]
+    resources: [sshhosts, sshnodeclasses, sshjoinprofiles, powerdevices, hostrecords]
     verbs: &read [get, list, watch]
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims, nodeoverlays], verbs: *read}
   # What the planner reads, for `status`, `why` and `plan`.
@@ -14,6 +14,7 @@ viewer:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: *read}
   - {apiGroups: [longhorn.io], resources: [replicas], verbs: *read}
   - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kpssh-prices], verbs: *read}
   # Which processes run, and the pause.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *read}
 

@@ -42,6 +42,7 @@ provider:
     - &hosts {apiGroups: [*ours], resources: [sshhosts], verbs: [get, list, watch, patch]}
     - *hosts-status
     - {apiGroups: [*ours], resources: [powerdevices], verbs: [list, watch]}
+    - {apiGroups: [*ours], resources: [hostrecords], verbs: [get, list, create, patch, delete]}
     - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
     - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
     - *leases

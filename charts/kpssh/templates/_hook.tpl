@@ -58,7 +58,7 @@ cluster:
     resources: [customresourcedefinitions]
     verbs: [patch]
     resourceNames:
-      {{- range list "sshhosts" "sshnodeclasses" "sshjoinprofiles" "powerdevices" }}
+      {{- range list "sshhosts" "sshnodeclasses" "sshjoinprofiles" "powerdevices" "hostrecords" }}
       - {{ . }}.karpenter.dklesev.github.io
       {{- end }}
   {{- end }}

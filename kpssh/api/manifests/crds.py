@@ -10,6 +10,7 @@ from kpssh.api.manifests.descriptions import Described
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
+from kpssh.api.record import HostRecord
 
 
 def _condition(kind: str, field: str = "status") -> str:
@@ -56,6 +57,7 @@ OURS = (
         {"Driver": ".spec.driver", "Address": ".spec.address", "Ready": _condition("Ready")},
         {"Reason": _condition("Ready", "reason")},
     ),
+    CrdSpec(HostRecord, (), {"Host": ".spec.host"}, {}),
 )
 KARPENTER = (
     CrdSpec(

@@ -119,7 +119,7 @@ Hosts = Annotated[list[str], typer.Argument(metavar="HOST...", show_default=Fals
 
 
 VIEWER, OPERATOR = (f"the chart's ClusterRole kpssh-{name}" for name in ("viewer", "operator"))
-_ADMINISTRATOR = "cluster-admin, and not kpssh-viewer or kpssh-operator,"
+ADMINISTRATOR = "cluster-admin, and not kpssh-viewer or kpssh-operator,"
 
 
 def with_role(error: KpsshError, role: str) -> KpsshError:
@@ -129,7 +129,7 @@ def with_role(error: KpsshError, role: str) -> KpsshError:
 
 
 def with_settings(
-    options: dict[str, Any] = CLUSTER, role: str = _ADMINISTRATOR
+    options: dict[str, Any] = CLUSTER, role: str = ADMINISTRATOR
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Adds `options` to a command, and passes them to it as its first argument, a `Settings`."""
 

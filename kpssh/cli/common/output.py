@@ -1,5 +1,6 @@
 """Writing to a terminal. Names and errors come from hosts and files, so escape codes in them are defused."""
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,13 @@ import typer
 
 # Text, or text and its colour.
 Cell = str | tuple[str, str | None]
+STATE_COLOURS = {"Joined": "green", "Joining": "cyan", "Idle": "blue", "Asleep": "magenta", "Faulty": "red"}
+
+
+def amount(value: float) -> str:
+    """Three significant digits or more, and never an exponent."""
+    digits = max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
+    return f"{value:,.{min(digits, 9)}f}"
 
 
 def printable(text: str) -> str:

@@ -1,9 +1,7 @@
 """Serves the page and the fleet's view on loopback. It has no route that changes anything."""
 
-import asyncio
 import json
 import re
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib import resources
@@ -12,14 +10,13 @@ from aiohttp import web
 
 from kpssh.api.base import Json
 from kpssh.api.errors import KpsshError
-from kpssh.api.values.duration import utcnow
-from kpssh.console.dashboard.history import History
+from kpssh.console.dashboard.feed import Feed
 from kpssh.console.snapshot import Console
-from kpssh.console.view import current_view
 
 _FILES = {
     "index.html": "text/html",
     "app.js": "text/javascript",
+    **dict.fromkeys(("dom.js", "charts.js", "detail.js"), "text/javascript"),
     "style.css": "text/css",
     "icon.svg": "image/svg+xml",
 }
@@ -37,38 +34,14 @@ _HEADERS = {
 }
 
 
-class Feed:
-    """Caches one view for all open pages. The longer a view takes to compute, the longer it is kept."""
-
-    def __init__(self, console: Console, history: History) -> None:
-        self._console, self._history = console, history
-        self._lock = asyncio.Lock()
-        self._view: Json = {}
-        self._good_until = 0.0
-
-    async def __call__(self) -> Json:
-        async with self._lock:
-            if (began := time.monotonic()) >= self._good_until:
-                manager = self._console.manager
-                self._view = await current_view(self._console) | {
-                    "now": time.time(),
-                    "namespace": manager.caches.namespace,
-                    "server": manager.kube.transport.credentials.server,
-                    "timelines": self._history.timelines(utcnow()),
-                }
-                self._good_until = began + max(0.5, 5 * (time.monotonic() - began))
-            return self._view
-
-
-def _application(feed: Callable[[], Awaitable[Json]]) -> web.Application:
+def _application(feed: Callable[[str | None], Awaitable[Json]]) -> web.Application:
     async def answer(request: web.Request) -> web.Response:
         name = request.match_info["name"] or "index.html"
         if not _LOCAL.fullmatch(request.headers.get("Host", "")):
             return web.Response(status=403, text="open this page as http://localhost\n", headers=_HEADERS)
         if name == "fleet.json":
-            return web.Response(
-                text=json.dumps(await feed()), content_type="application/json", headers=_HEADERS
-            )
+            text = json.dumps(await feed(request.query.get("host")))
+            return web.Response(text=text, content_type="application/json", headers=_HEADERS)
         if name not in _FILES:
             return web.Response(status=404, text="there is no such page\n", headers=_HEADERS)
         text = (resources.files(__package__) / "page" / name).read_text(encoding="utf-8")
@@ -80,7 +53,7 @@ def _application(feed: Callable[[], Awaitable[Json]]) -> web.Application:
 
 
 @asynccontextmanager
-async def listening(feed: Callable[[], Awaitable[Json]], port: int) -> AsyncIterator[str]:
+async def listening(feed: Callable[[str | None], Awaitable[Json]], port: int) -> AsyncIterator[str]:
     """Serves the page, and yields its URL."""
     runner = web.AppRunner(_application(feed), access_log=None, shutdown_timeout=0.2)
     await runner.setup()
@@ -97,8 +70,6 @@ async def listening(feed: Callable[[], Awaitable[Json]], port: int) -> AsyncIter
 
 
 async def serve(console: Console, port: int, ready: Callable[[str], None]) -> None:
-    history, caches = History(), console.manager.caches
-    with caches.hosts.on_change(lambda old, new: history.record(old, new, utcnow())):
-        async with listening(Feed(console, history), port) as url:
-            ready(url)
-            await caches.supervise()
+    async with listening(Feed(console), port) as url:
+        ready(url)
+        await console.manager.caches.supervise()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from kpssh.fleet.history.states import Trouble
+
 
 class Level(StrEnum):
     ERROR = "error"
@@ -25,10 +27,5 @@ def warning(problem: str, fix: str) -> Finding:
 
 
 def from_message(subject: str, message: str, otherwise: str, level: Level = Level.ERROR) -> Finding:
-    """Splits one of kpssh's messages into problem and fix, at the first semicolon or the last colon."""
-    problem, _, fix = message.partition("; ")
-    if not fix:
-        problem, _, fix = message.rpartition(": ")
-    if not (problem and fix):
-        problem, fix = message, otherwise
-    return Finding(level, f"{subject}: {problem}", fix)
+    trouble = Trouble.of("", message, otherwise)
+    return Finding(level, f"{subject}: {trouble.cause}", trouble.fix)

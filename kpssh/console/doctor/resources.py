@@ -15,6 +15,7 @@ from kpssh.api.power import PowerState
 from kpssh.console.doctor.findings import Finding, Level, error, from_message, warning
 from kpssh.console.snapshot import FleetSnapshot, outage
 from kpssh.console.words import natural, some
+from kpssh.fleet.history.states import failed_attempt
 from kpssh.planner.disruption.drift import CA_DRIFT
 from kpssh.planner.errands import renewal
 from kpssh.planner.masks import indices
@@ -27,6 +28,7 @@ from kpssh.power.machine.proof import is_proved
 from kpssh.power.outlets import Fault
 from kpssh.power.wiring import wire
 from kpssh.probe.verdict import CAPACITY_DRIFT
+from kpssh.profiles.lint import misspelt_vars
 from kpssh.provider.readiness import class_fault
 
 _STUCK = ("AuthFailed", "HostKeyMismatch", "NotObserved", "UnknownOutlet", "UnknownState")
@@ -66,7 +68,10 @@ def hosts(found: Iterable[SSHHost], snapshot: Snapshot) -> Iterator[Finding]:
         ready, backoff = host.status.condition(READY), host.status.backoff
         # The Secrets check reports a missing Secret once, so do not repeat it for each host.
         if ready and ready.status == "False" and not host.parked:
-            if ready.reason not in ("SecretNotFound", "Halting", ZOMBIE, ADOPTION_PENDING):
+            if backoff and backoff.reason == ready.reason:
+                trouble = failed_attempt(host, backoff, snapshot.now)
+                yield error(f"{subject}: {trouble.cause}", trouble.fix)
+            elif ready.reason not in ("SecretNotFound", "Halting", ZOMBIE, ADOPTION_PENDING):
                 yield from_message(subject, ready.message, more)
         elif backoff and backoff.lasts(snapshot.now, host.metadata.generation):
             yield error(f"{subject} is backed off: {backoff.message}", more)
@@ -144,6 +149,8 @@ def pools(snapshot: Snapshot) -> Iterator[Finding]:
         profile = next(
             (p for p in snapshot.profiles if p.name == node_class.spec.join_profile_ref.name), None
         )
+        for slip in misspelt_vars(profile, node_class.spec.vars) if profile else ():
+            yield warning(f"{subject}: {slip}", edit)
         if found := class_fault(node_class, profile, snapshot.hosts):
             yield from_message(subject, found[1], edit)
         elif (backoff := node_class.status.backoff) and backoff.lasts(

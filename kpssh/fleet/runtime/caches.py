@@ -16,6 +16,7 @@ from kpssh.api.pause import Pause, pause_in
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
+from kpssh.api.record import HostRecord
 from kpssh.api.storage import (
     CSINode,
     LonghornReplica,
@@ -130,6 +131,11 @@ class Caches:
     @cached_property
     def devices(self) -> Informer[PowerDevice]:
         return self._watch(PowerDevice, self.namespace, empty_on=(404,))
+
+    @cached_property
+    def records(self) -> Informer[HostRecord]:
+        """Only the dashboard watches these."""
+        return self._watch(HostRecord, self.namespace, empty_on=(403, 404))
 
     @cached_property
     def secrets(self) -> Informer[Secret]:

@@ -59,9 +59,9 @@ class Consolidation:
         for name in sorted(moved & flap_backoffs.keys()):
             if flap_backoffs[name].holds(view.sizes, view.now):
                 message = (
-                    f"the pods of {name} found no room when last moved, and the workload has not changed"
+                    f"moving the pods of {name} saved no host last time, and the workload has not changed"
                 )
-                return Note(candidate, message, "Unconsolidatable")
+                return Note(candidate, message, "Unconsolidatable", remembered=True)
         return None
 
     def attempt(self, candidates: Sequence[Candidate]) -> Command | Note:

@@ -71,6 +71,8 @@ class Note:
     message: str
     event: str = "DisruptionBlocked"
     about_pool: bool = False
+    remembered: bool = False
+    """Only the leader knows of it, so `why` cannot work it out."""
 
 
 # A long search yields None between steps, so that the caller can pause or stop it.

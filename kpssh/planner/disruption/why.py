@@ -55,4 +55,10 @@ def _consolidated(view: DisruptionView, candidate: Candidate) -> Command | Note:
         allowed = view.allowed(pool, "Empty")
         return Command("Empty", [candidate]) if allowed else view.over_budget(candidate, "Empty")
     consolidation = Consolidation(view)
-    return consolidation.obstacle(candidate) or consolidation.attempt([candidate])
+    found = consolidation.obstacle(candidate) or consolidation.attempt([candidate])
+    if isinstance(found, Note):
+        return found
+    if spared := candidate.claim.annotations.get(names.SPARED):
+        return Note(candidate, spared)
+    settling = "another node is draining, and its pods must find their places first"
+    return Note(candidate, settling) if view.settled_at > view.now else found

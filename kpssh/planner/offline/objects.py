@@ -1,5 +1,6 @@
 """Parses documents into models, with errors that name the file, the object and the field."""
 
+import difflib
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from kpssh.api import names
 from kpssh.api.base import Resource, describe
 from kpssh.api.host import SSHHost
 from kpssh.api.manifests.reading import BadFile, Document
+from kpssh.api.record import HostRecord
 from kpssh.planner.offline.workloads import WORKLOADS, PriorityClass, Workload
 from kpssh.planner.state.snapshot import FIELDS
 
@@ -25,6 +27,10 @@ _UNMODELLED = {
     "LimitRange": "its defaults are not applied to pods",
     "RuntimeClass": "its overhead and scheduling are not applied to pods",
 }
+
+
+def _is_mistyped(kind: str, group: str) -> bool:
+    return group in (names.GROUP, "karpenter.sh") and kind not in (HostRecord.KIND, "Provisioner", "Machine")
 
 
 def _unknown_fields(raw: Any, parsed: Any, path: str) -> Iterator[str]:
@@ -65,6 +71,12 @@ class Objects:
         if kind in _UNMODELLED:
             self.notes.append(f"{where}: {_UNMODELLED[kind]}")
         if kind.lower() not in _SPELLINGS:
+            group = str(body.get("apiVersion")).partition("/")[0]
+            if (own := [name for name, (each, _) in _MODELS.items() if each == group]) and _is_mistyped(
+                kind, group
+            ):
+                (nearest,) = difflib.get_close_matches(kind, own, 1, 0)
+                raise BadFile(f"{where}: kind: {group} has no such kind; did you mean {nearest}?")
             return
         if kind not in _MODELS:
             raise BadFile(f"{where}: kind: write it {_SPELLINGS[kind.lower()]}")

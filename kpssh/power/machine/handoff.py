@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kpssh.api import holds
-from kpssh.api.power import PowerStatus, Purpose
+from kpssh.api.power import CHECKING, PowerStatus, Purpose
 from kpssh.api.power import PowerStep as S
 from kpssh.power.machine import policy, proof, running, sleeping, waking
 from kpssh.power.machine.migration import migrated
 from kpssh.power.machine.policy import Goal
-from kpssh.power.machine.steps import CHECKING, STATES, Decision, Do, enter
+from kpssh.power.machine.steps import STATES, Decision, Do, enter
 from kpssh.power.machine.view import PowerView
 from kpssh.power.outlets import Plug
 

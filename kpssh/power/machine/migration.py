@@ -1,10 +1,10 @@
 """The first status of a host: from nothing, or from what version 0.1.0 stored."""
 
 from kpssh.api.holds import POWER
-from kpssh.api.power import PowerFailure, PowerState, PowerStatus, PowerStep, Purpose, Refutation
+from kpssh.api.power import CHECKING, PowerFailure, PowerState, PowerStatus, PowerStep, Purpose, Refutation
 from kpssh.power.machine import proof
 from kpssh.power.machine.neighbours import BOOT_TIMEOUT
-from kpssh.power.machine.steps import CHECKING, HALT_FAILURES
+from kpssh.power.machine.steps import HALT_FAILURES
 from kpssh.power.machine.view import PowerView
 
 _OLD_FIELDS = ("cycled", "restore", "halted", "failures")

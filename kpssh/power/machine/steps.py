@@ -9,7 +9,6 @@ from kpssh.api.values.backoff import delay
 from kpssh.power.machine.view import PowerView
 from kpssh.power.outlets import Fault
 
-CHECKING = "Checking"
 HALT_FAILURES = ("HaltFailed", "HaltTimeout", "Restarted")
 MOST_ATTEMPTS = 3
 # A sleep or a wake that lasts this long has served its purpose, and earlier failures are forgotten.

@@ -191,9 +191,16 @@ class DisruptionController:
                     return await self._act_on(finding)
                 if finding:
                     self._say(finding)
+                    await self._record(finding)
             if not found:
                 await asyncio.sleep(REST * took)
                 return seconds_until(view.next_change())
+
+    async def _record(self, note: Note) -> None:
+        claim = note.candidate.claim
+        if note.remembered and claim.annotations.get(names.SPARED) != note.message:
+            patch = {"metadata": {"annotations": {names.SPARED: note.message}}}
+            await self._manager.kube.patch(claim, patch, unchanged=False)
 
     async def _act_on(self, command: Command) -> float:
         if (await self._planned_view()).permits(command):

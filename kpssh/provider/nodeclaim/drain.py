@@ -109,6 +109,8 @@ class Drain:
     """The drain of one claim's Node, from the moment that it is cordoned. A new leader starts it again."""
 
     manager: Manager
+    is_refused: bool = False
+    """Whether the last step waited for an eviction that the API server refuses."""
     _began: float = field(default_factory=monotonic)
     _placed_at: float = field(default_factory=monotonic)
     _closed_at: float = 0.0
@@ -119,7 +121,7 @@ class Drain:
         self, node: Node, claim: NodeClaim, deadline: datetime | None, *, patient: bool, wholly: bool
     ) -> str | None:
         """Returns what the drain waits for, or None. Unless `wholly`, it spares the `after_volumes` pods."""
-        now, steps = utcnow(), CLOCK.steps
+        now, steps, self.is_refused = utcnow(), CLOCK.steps, False
         await self.keep_closed(node)
         groups = self._groups(node, claim, self.manager.caches.pods_by_node[node.name])
         if wholly and not groups:
@@ -209,6 +211,7 @@ class Drain:
         for pod in sorted(group, key=lambda each: each.key):
             refusal = self._refusals.get(pod.uid)
             if why := f"it {spared[pod.uid]}" if pod.uid in spared else refusal and refusal.why:
+                self.is_refused = pod.uid not in spared
                 message = f"pod {pod.key} cannot be evicted: {why}"
                 self.manager.events.warning(node, "FailedDraining", message)
                 return message

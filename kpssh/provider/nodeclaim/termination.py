@@ -127,7 +127,12 @@ class Terminator:
             if waiting := await drain.step(
                 node, claim, self._deadline(claim), patient=patient, wholly=wholly
             ):
-                progress = (karpenter.DRAINED, None, "Draining", waiting)
+                progress = (
+                    karpenter.DRAINED,
+                    None,
+                    karpenter.EVICTION_REFUSED if drain.is_refused else "Draining",
+                    waiting,
+                )
                 await record_progress(self._manager.kube, claim, progress)
                 return False
             if not await self._detached(claim, node, wholly):

@@ -103,6 +103,10 @@ class Provisioner:
         """The hosts that pods are waiting for."""
         return {*self._plan.hints.values(), *self._reliever.hosts}
 
+    def pods_for(self, host: str) -> list[str]:
+        """The keys of the pods that the last plan wants the host for."""
+        return self._plan.by_host.get(host, [])
+
     async def caught_up(self) -> None:
         """Waits for a plan that has seen every change until now."""
         changes = self._changes

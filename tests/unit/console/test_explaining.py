@@ -6,13 +6,18 @@ import pytest
 
 from kpssh.api import names
 from kpssh.api.errors import KpsshError
-from kpssh.console.dashboard.history import History
+from kpssh.api.manifests.reading import Document
+from kpssh.api.profile import SSHJoinProfile
 from kpssh.console.doctor import resources
 from kpssh.console.doctor.joining import stuck_requests
 from kpssh.console.snapshot import FleetSnapshot
 from kpssh.console.view import fleet_view
 from kpssh.console.why import find_host, find_pod, why_host, why_pod
+from kpssh.fleet.history.savings import saved_watts
+from kpssh.planner.offline.objects import Objects
 from kpssh.planner.state.snapshot import Snapshot
+from kpssh.profiles import shipped
+from kpssh.profiles.lint import misspelt_vars
 from tests.support.builders import NOW, claim, host, node, node_class, pod, pool, sleeping_host
 
 ROLES = {(role, "") for role in ("probe", "provider", "provider-hosts", "reaper", "power")}
@@ -27,7 +32,12 @@ SKEWED = {
 def scene(running=ROLES, **fields):
     snapshot = Snapshot(NOW, **{"classes": [node_class()], "pools": [pool()], **fields})
     billed = {each.name for each in snapshot.hosts if each.status.claim_ref}
-    return FleetSnapshot(snapshot, running, {each.name: 0.08 for each in snapshot.hosts}, billed)
+    savings = {
+        each.name: saved_watts(each)._replace(cpus=4, price_per_hour=0.08)
+        for each in snapshot.hosts
+        if each.name not in billed
+    }
+    return FleetSnapshot(snapshot, running, {each.name: 0.08 for each in snapshot.hosts}, billed, (), savings)
 
 
 def busy(*pending, **fields):
@@ -35,6 +45,7 @@ def busy(*pending, **fields):
     joined = {
         "nodeName": "n",
         "providerID": "kpssh://kpssh-system/pi-1",
+        "capacity": {"cpu": 4, "memory": "8Gi"},
         "allocatable": {"cpu": 4, "memory": "8Gi"},
         "conditions": [{"type": kind, "status": "True"} for kind in ("Registered", "Initialized")],
     }
@@ -154,16 +165,6 @@ def test_only_our_old_unanswered_certificate_requests_count():
     assert "not signed" in unsigned.problem and "kubectl certificate approve csr" in serving.fix
 
 
-def test_history_keeps_changes_of_phase_for_a_day():
-    history, hour = History(), timedelta(hours=1)
-    for hours, each in ((0, host("a")), (1, host("a")), (2, sleeping_host("a")), (3, host("a"))):
-        history.record(None, each, NOW + hours * hour)
-    assert [phase for _, phase in history.timelines(NOW + 4 * hour)["a"]] == ["Idle", "Asleep", "Idle"]
-    assert [phase for _, phase in history.timelines(NOW + 26.5 * hour)["a"]] == ["Asleep", "Idle"]
-    history.record(host("a"), None, NOW)
-    assert history.timelines(NOW) == {}
-
-
 @pytest.mark.parametrize(
     ("known", "lacking"), [("observed_arch", "size"), ("observed_capacity", "architecture")]
 )
@@ -174,3 +175,38 @@ def test_doctor_names_what_is_unknown_of_a_restored_sleeper(known, lacking):
     asleep = asleep.but(spec=asleep.spec.but(capacity=None), status=asleep.status.but(**forgotten))
     (finding,) = resources.hosts([asleep], Snapshot(NOW))
     assert lacking in finding.problem and finding.fix.startswith("kpssh host wake pi")
+
+
+def test_pods_that_are_not_kpsshs_to_answer_are_listed_apart():
+    gated = pod("gated", status={"conditions": []}, schedulingGates=[{"name": "quota"}])
+    view = fleet_view(busy(gated, pod("agent", owner=("DaemonSet", "agent")), pod("next", cpu=2)))
+    assert [each["pod"] for each in view["pendingPods"]] == ["default/next"]
+    agent, held = view["otherPendingPods"]
+    assert "DaemonSet" in agent["reason"] and "gate quota" in held["reason"]
+
+
+@pytest.mark.parametrize(
+    ("wishes", "said"),
+    [
+        ({"nodeSelector": {names.ARCH: "amd46"}}, f"without the label {names.ARCH}=amd46"),
+        ({"nodeSelector": {names.ARCH: "amd46"}}, f"usable hosts have {names.ARCH}=amd64"),
+        ({"nodeSelector": {"dsik": "ssd"}}, "no usable host has a label dsik"),
+        ({"cpu": 9}, "it requests 9 of cpu, and no usable host offers more than 4"),
+    ],
+)
+def test_a_pod_that_a_joined_host_with_room_refuses_is_told_the_real_reason(wishes, said):
+    (waiting,) = fleet_view(busy(pod("odd", **{"cpu": "100m"} | wishes)))["pendingPods"]
+    assert said in waiting["reason"] and "in use" not in waiting["reason"]
+
+
+def test_the_fix_for_a_failed_script_is_a_fix_and_a_misspelt_var_is_named():
+    backoff = {"until": NOW + timedelta(minutes=1), "reason": "JoinFailed", "message": "E: a; b: c"}
+    ready = {"type": "Ready", "status": "False", "reason": "JoinFailed", "message": "E: a; the next attempt"}
+    failed = host(status={"state": "Unhealthy", "conditions": [ready], "backoff": backoff})
+    (finding,) = resources.hosts([failed], Snapshot(NOW))
+    assert finding.problem.endswith("E: a; b: c") and finding.fix.startswith("mend that")
+    profile = SSHJoinProfile.model_validate(shipped.manifest("tls-bootstrap"))
+    (slip,) = misspelt_vars(profile, ["k8sminor", "k8sMinor", "ownVar"])
+    assert slip.endswith("no var k8sminor; did you mean k8sMinor?")
+    with pytest.raises(KpsshError, match="did you mean SSHHost"):
+        Objects([Document("f", {"apiVersion": names.API_VERSION, "kind": "SSHHots"})])

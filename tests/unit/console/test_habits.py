@@ -88,6 +88,7 @@ def test_a_dead_api_server_is_reported_and_not_waited_for(kpssh, tmp_path, words
         (tmp_path / "config").write_text(json.dumps(config))
         code, said = kpssh("--kubeconfig", tmp_path / "config", "--context", "dead", *words.split())
     assert code == 1 and said.startswith(f"error: no answer from the API server at {server}")
+    assert "SSLContext" not in said
 
 
 def test_run_ends_on_a_kubeconfig_that_no_restart_would_mend(tmp_path):

@@ -7,7 +7,7 @@ from kpssh.api.errors import KpsshError
 from kpssh.console.dashboard.server import listening
 
 
-async def feed():
+async def feed(host):
     return {"hosts": ["private"]}
 
 

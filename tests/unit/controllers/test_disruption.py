@@ -6,7 +6,10 @@ from kpssh.api import names
 from kpssh.api.core import Node
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodePool
+from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
+from kpssh.planner.disruption.why import why_kept
+from kpssh.planner.state.snapshot import Snapshot
 from tests.support.api import eventually
 from tests.support.scenes import ALL_AT_ONCE, FROZEN, Scene
 
@@ -26,6 +29,26 @@ def test_a_failed_replacement_is_rolled_back(scene):
     scene.wait_said("DisruptionBlocked", old.name, "has failed")
     scene.wait_claims(1, lambda each: each.name == old.name)
     assert not scene.cluster.get(Node, old.name).has_taint(names.DISRUPTED)
+
+
+def test_why_knows_that_an_undone_consolidation_is_not_tried_again(scene):
+    cluster = scene.cluster
+    scene.add_pool()
+    scene.add_hosts(cpu=4)
+    scene.run(1)
+    (old,), (pod,) = scene.wait_claims(1), cluster.pods()
+    (small,) = cluster.add_simulated(labels={"scene": scene.name}, hold=["join"])
+    cluster.wait_state(small, "Claimed")
+    cluster.annotate(Pod, pod.name, {names.DO_NOT_DISRUPT: "true"})
+    cluster.sim.set(small, hold=[])
+    cluster.sleep(30)
+    cluster.annotate(Pod, pod.name, {names.DO_NOT_DISRUPT: None})
+    cluster.sleep(60)
+
+    (claim,) = scene.wait_claims(1, lambda each: each.name == old.name)
+    objects = {"hosts": cluster.hosts(), "claims": [claim], "nodes": cluster.nodes(), "pods": cluster.pods()}
+    objects |= {"pools": cluster.list(NodePool), "classes": cluster.list(SSHNodeClass)}
+    assert "saved no host last time" in why_kept(Snapshot(cluster.api.now(), **objects), claim)
 
 
 def test_the_balanced_policy_weighs_the_saving(scene):

@@ -148,7 +148,8 @@ def test_the_reason_counts_what_rules_out_each_host():
     ]
 
     assert reasons(hosts=hosts, pods=[b.pod("p", memory="2Gi")]) == {
-        "p": "InsufficientCapacity: 4 hosts in use, 2 lack memory, 1 parked"
+        "p": "InsufficientCapacity: 4 hosts in use, 2 lack memory, 1 parked; "
+        "it requests 2Gi of memory, and no usable host offers more than 0.707Gi"
     }
 
 
@@ -159,7 +160,10 @@ def test_the_reason_counts_what_rules_out_each_host():
         (b.host(status={"observedGeneration": 0}), "awaiting a probe"),
         (b.host(status=backoff(LATER, nodeClass="default")), "backed off"),
         (b.host(labels={names.SEGMENT: "far"}), "in a segment that no process serves"),
-        (b.host(status={"learned": {"allocatable": {"cpu": "50m"}, "generation": 1}}), "lacks cpu"),
+        (
+            b.host(status={"learned": {"allocatable": {"cpu": "50m"}, "generation": 1}}),
+            "lacks cpu; it requests 100m of cpu, and no usable host offers more than 50m",
+        ),
         (b.sleeping_host(annotations={names.MAINTENANCE: "repair"}), "parked"),
         (b.sleeping_host(annotations={names.POWER_REQUEST: "sleep"}), "parked"),
         (b.sleeping_host(power={"deviceRef": {"name": "switch"}, "outlet": 1}), "parked"),
@@ -330,5 +334,5 @@ def test_a_host_in_use_is_no_reason_to_wait_for_a_pod_that_it_could_never_hold(r
     assert {each.pod.name: each.reason.removeprefix("InsufficientCapacity: ") for each in found} == {
         "of-2": "2 hosts in use",
         "of-6": "1 host in use, 1 lacks cpu",
-        "of-9": "2 hosts lack cpu",
+        "of-9": "2 hosts lack cpu; it requests 9 of cpu, and no usable host offers more than 7920m",
     }

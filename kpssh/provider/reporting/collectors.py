@@ -25,7 +25,7 @@ from kpssh.planner.disruption.view import DisruptionView
 from kpssh.planner.state.offers import DEFAULT_ZONE
 from kpssh.planner.state.parsed_pods import standing
 from kpssh.provider import metrics
-from kpssh.provider.waits import wait_gauges
+from kpssh.provider.reporting.waits import PodWaits, wait_gauges
 
 _NODE_LABELS = {
     "nodepool": names.NODE_POOL,
@@ -162,19 +162,14 @@ async def start_series(manager: Manager) -> None:
         await forever()
 
 
-async def export_metrics(manager: Manager) -> None:
-    ungated: dict[str, datetime] = {}
-
+async def export_metrics(manager: Manager, waits: PodWaits) -> None:
     def collect() -> Iterator[Metric]:
         view = DisruptionView(take_snapshot(manager))
         yield from (*_host_gauges(view.snapshot.hosts), *_node_gauges(view), *_pool_gauges(view))
-        yield from wait_gauges(view.snapshot, ungated)
+        yield from wait_gauges(view.snapshot, waits)
 
     def pod_changed(old: Pod | None, new: Pod | None) -> None:
-        if old and (new is None or new.spec.node_name):
-            ungated.pop(old.key, None)
-        elif old and new and old.spec.scheduling_gates and not new.spec.scheduling_gates:
-            ungated[new.key] = utcnow()
+        waits.pod_changed(old, new)
         node: Node | None = manager.caches.nodes.get(new.spec.node_name) if new else None
         if old and new and node and names.NODE_CLASS in node.labels:
             if not old.spec.node_name:

@@ -1,0 +1,1 @@
+"""`kpssh history` and `kpssh savings`, which the dashboard shows too."""
