@@ -80,7 +80,7 @@ class HostPower(Model):
 
 class Draw(Model):
     idle_watts: float | None = None
-    """The lowest draw of the host, out of the cluster, during its last boot."""
+    """The median draw of the host, out of the cluster, during its last boot."""
     standby_watts: float | None = None
     """The draw while it was last off."""
 

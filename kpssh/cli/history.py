@@ -50,7 +50,7 @@ def history(
         ]
         for each in found["entries"]
     ]
-    nothing = f"The provider has recorded no change in namespace {settings.pool_namespace} since {age}."
+    nothing = f"The provider has recorded no change in namespace {settings.pool_namespace} (--since {age})."
     typer.echo("\n".join(table(("TIME", "HOST", "STATE", "WHY"), rows)) or nothing)
     for text in found["warnings"]:
         note(f"warning: {text}")

@@ -12,6 +12,7 @@ from asyncio.subprocess import DEVNULL, PIPE
 from contextlib import suppress
 
 from kpssh.api.core import Secret
+from kpssh.api.manifests.reading import decode
 
 SECRET, KEY = "kpssh-notifications", "urls"
 MOST_URLS = 10
@@ -23,7 +24,7 @@ _MENTION = re.compile(r"(?<!\w)@|<(?=[!@#])")
 
 def urls_in(secret: Secret | None) -> list[str]:
     """One a line. Blank lines and comments are skipped."""
-    lines = ((secret and secret.value(KEY)) or b"").decode("utf-8-sig", "replace").splitlines()
+    lines = decode((secret and secret.value(KEY)) or b"", "replace").splitlines()
     return list(dict.fromkeys(url for line in lines if (url := line.strip()) and not url.startswith("#")))
 
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
 from itertools import product
+from statistics import median_low
 
 from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
@@ -16,6 +17,7 @@ from kpssh.fleet.history.savings import saved_watts
 from kpssh.power.drivers.base import Reading
 from kpssh.power.outlets import Sample
 
+_IDLE_READINGS = 100
 SWITCHES = Counter("kpssh_power_switches", "Commands sent to outlets.", ["device", "action", "outcome"])
 SAVED = Counter("kpssh_power_energy_saved_joules", "Idle draw, times the time spent off.", ["device"])
 BOOT = Histogram(
@@ -35,8 +37,8 @@ class EnergyMeter:
     def __init__(self, hosts: Callable[[], list[SSHHost]], devices: Callable[[], list[PowerDevice]]) -> None:
         self._hosts, self._devices = hosts, devices
         self._draw: dict[str, float | None] = {}
-        # The lowest idle draw of each host, with the boot that it was read in.
-        self._idle: dict[str, tuple[str | None, float]] = {}
+        # The latest idle readings of each host, with the boot that they were taken in.
+        self._idle: dict[str, tuple[str | None, list[float]]] = {}
         self._off_at: dict[str, float] = {}
 
     def observe(self, host: SSHHost | None, sample: Sample | None) -> None:
@@ -55,20 +57,17 @@ class EnergyMeter:
             )
 
     def learn_idle(self, host: SSHHost, sample: Sample | None) -> None:
-        """Keeps the lowest draw of an unclaimed host. The sample must be from while it was running."""
+        """Keeps the draw of an unclaimed host. The sample must be from while it was running."""
         reading = _reading(sample)
         if reading and reading.watts and not host.status.claim_ref:
-            boot, lowest = self._idle.get(host.name, (None, math.inf))
-            is_same_boot = boot == host.status.observed_boot_id
-            self._idle[host.name] = (
-                host.status.observed_boot_id,
-                min(reading.watts, lowest if is_same_boot else math.inf),
-            )
+            boot, earlier = self._idle.get(host.name, (None, []))
+            kept = earlier[-_IDLE_READINGS:] if boot == host.status.observed_boot_id else []
+            self._idle[host.name] = host.status.observed_boot_id, [*kept, reading.watts]
 
     def news(self, host: SSHHost) -> Draw | None:
         """The draw to store in the status, if that is out by more than 5%."""
         known, power = host.status.draw or Draw(), host.status.power
-        _, idle = self._idle.get(host.name, (None, None))
+        idle = median_low(self._idle[host.name][1]) if host.name in self._idle else None
         is_off = power is not None and power.step is PowerStep.OFF and host.name in self._off_at
         found = {"idle_watts": idle, "standby_watts": self._draw.get(host.name) if is_off else None}
         changes = {

@@ -614,7 +614,7 @@ spec:
                 properties:
                   idleWatts:
                     type: number
-                    description: The lowest draw of the host, out of the cluster, during its last boot.
+                    description: The median draw of the host, out of the cluster, during its last boot.
                   standbyWatts:
                     type: number
                     description: The draw while it was last off.

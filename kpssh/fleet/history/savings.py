@@ -8,6 +8,7 @@ from kpssh.api.host import ADOPTION_PENDING, ADOPTION_REFUSED, SSHHost
 from kpssh.api.nodeclass import NodeClassSpec
 from kpssh.api.power import PowerState, PowerStep
 from kpssh.fleet.kubelets import ForeignKubelet
+from kpssh.fleet.observation import IdentityConflict
 from kpssh.fleet.runtime.caches import Caches
 from kpssh.planner.rules.requirements import satisfies
 from kpssh.planner.state.offers import Offer, billed_cpu, offer
@@ -32,6 +33,10 @@ def saved_watts(host: SSHHost) -> Saving:
     spec, status, draw = host.spec.power, host.status.power, host.status.draw
     if not (spec and status and (status.step is PowerStep.OFF or status.state is PowerState.OFF)):
         return Saving()
+    if host.status.claim_ref:
+        return Saving()  # it has lost power
+    if status.state is not PowerState.OFF:
+        return Saving(asleep=True)  # during a fault, someone may have switched it on unseen
     idle = draw.idle_watts if draw and draw.idle_watts else spec.idle_watts
     # A plug cannot meter its own draw, so a reading of 0 does not outrank a declared figure.
     standby = (draw and draw.standby_watts) or spec.standby_watts or 0
@@ -40,7 +45,7 @@ def saved_watts(host: SSHHost) -> Saving:
 
 def saving(caches: Caches, host: SSHHost) -> Saving:
     saved = saved_watts(host)
-    if caches.billed_nodes(host) or _is_someone_elses_node(host):
+    if caches.billed_nodes(host) or _may_be_another_node(host):
         return saved
     made = _offer(caches, host)
     price = made.price if made else 0
@@ -52,9 +57,9 @@ def host_price(caches: Caches, host: SSHHost) -> float:
     return made.price if (made := _offer(caches, host)) else 0
 
 
-def _is_someone_elses_node(host: SSHHost) -> bool:
+def _may_be_another_node(host: SSHHost) -> bool:
     ready = host.status.condition(READY)
-    foreign = (ForeignKubelet.__name__, ADOPTION_PENDING, ADOPTION_REFUSED)
+    foreign = (ForeignKubelet.__name__, IdentityConflict.__name__, ADOPTION_PENDING, ADOPTION_REFUSED)
     return host.adopted or (ready is not None and ready.reason in foreign)
 
 

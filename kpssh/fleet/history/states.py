@@ -9,7 +9,7 @@ from kpssh.api.conditions import READY
 from kpssh.api.core import Node
 from kpssh.api.host import ADOPTION_PENDING, ADOPTION_REFUSED, HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
-from kpssh.api.power import CHECKING, PowerState
+from kpssh.api.power import CHECKING, PowerState, PowerStep
 from kpssh.api.values.backoff import UNFIT, Backoff
 
 # A budget refuses an eviction for a moment in many an ordinary drain.
@@ -59,6 +59,7 @@ _OF_POWER = {
     PowerState.HALTING: HostPhase.HALTING,
     PowerState.OFF: HostPhase.ASLEEP,
 }
+_UNPOWERED = (PowerStep.OFF, PowerStep.SWITCHING, PowerStep.SWITCHED)
 _OTHERWISE = {HostState.AVAILABLE: HostPhase.IDLE, HostState.MAINTENANCE: HostPhase.PARKED}
 
 
@@ -78,10 +79,26 @@ def trouble_of(
 ) -> Trouble | None:
     """The host's most serious fault. `claim` and `node` are its own."""
     if host.state in _OF_A_CLAIM:
-        return _unanswering(host) or (claim and _of_its_node(claim, node, now)) or _of_its_power(host)
+        of_the_host = _lost_power(host, claim) or _unanswering(host) or _failed_leave(host)
+        return of_the_host or (claim and _of_its_node(claim, node, now)) or _of_its_power(host)
     is_switched = host.status.power and host.status.power.state in _OF_POWER
     is_unhealthy = host.state == HostState.UNHEALTHY and not is_switched
     return _of_its_power(host) or (_unhealthy(host, now) if is_unhealthy else None)
+
+
+def _lost_power(host: SSHHost, claim: NodeClaim | None) -> Trouble | None:
+    power = host.status.power
+    if power and power.step in _UNPOWERED and claim and not claim.deleting:
+        fix = f"check its outlet, and if it stays off, run `kpssh host wake {host.name}`"
+        return Trouble("LostPower", "it lost power while it was in the cluster", fix)
+    return None
+
+
+def _failed_leave(host: SSHHost) -> Trouble | None:
+    if (membership := host.status.membership) and membership.leave_error and not host.status.claim_ref:
+        fix = "mend that on the host; the reaper tries again"
+        return Trouble("LeaveFailed", f"the last `leave` failed: {membership.leave_error}", fix)
+    return None
 
 
 def _of_its_power(host: SSHHost) -> Trouble | None:
@@ -123,6 +140,8 @@ def _unhealthy(host: SSHHost, now: datetime) -> Trouble | None:
         return Trouble.of(ADOPTION_REFUSED, refused.message, "see `kpssh doctor`")
     if ready is None or ready.reason == ADOPTION_PENDING:
         return None
+    if not status.last_probe_error and (failed := _failed_leave(host)):
+        return failed
     if (backoff := status.backoff) and (ready.status == "True" or ready.reason == backoff.reason):
         return failed_attempt(host, backoff, now)
     return Trouble.of(ready.reason, ready.message, "see `kpssh doctor`") if ready.status == "False" else None

@@ -14,6 +14,7 @@ from kpssh.fleet.history.states_log import Entry
 from kpssh.planner.disruption.candidates import predecessors
 
 _LONGEST = 2000
+_BEFORE_A_SLEEP = (HostPhase.HALTING, HostPhase.WAKING, HostPhase.FAULTY)
 _DISRUPTIONS = {
     "Empty": "its Node was empty",
     "Underutilized": "its pods fit on other nodes, or on a cheaper host",
@@ -43,6 +44,19 @@ def entry_for(
     half = _LONGEST // 2
     cause = cause if len(cause) <= _LONGEST else f"{cause[:half]} … {cause[-half:]}"
     return Entry(round(now.timestamp(), 3), phase, reason, cause)
+
+
+def following(last: Entry | None, entry: Entry) -> Entry:
+    """The entry, as it reads after the one before it."""
+    if last is None:
+        return entry
+    # A host passes through these two on its way back to the pool, until it is probed.
+    if entry.state is HostPhase.PENDING or (entry.state is HostPhase.PARKED and not entry.cause):
+        return last._replace(time=entry.time)
+    was_running = last.state not in _BEFORE_A_SLEEP or last.reason in ("Unreachable", "LostPower")
+    if entry.state is HostPhase.ASLEEP and was_running:
+        return entry._replace(cause="it was found switched off")
+    return entry
 
 
 def _for_pods(pods: Sequence[str]) -> str:

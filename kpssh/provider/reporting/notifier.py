@@ -18,8 +18,9 @@ from kpssh.fleet import notifications
 from kpssh.fleet.history.records import rewrite, stored
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.snapshots import take_snapshot
+from kpssh.kube.errors import NotFound
 from kpssh.kube.queue import WorkQueue
-from kpssh.provider.reporting.faults import TOO_LONG, faults_in, message
+from kpssh.provider.reporting.faults import TOO_LONG, ending, faults_in, message
 from kpssh.provider.reporting.waits import PodWaits
 
 log = logging.getLogger(__name__)
@@ -76,14 +77,15 @@ class Notifier:
         new = {subject: text for subject, text in faults.items() if text and subject not in self._told}
         gone = self._told - faults.keys()
         since = self._differs_since = {each: self._differs_since.get(each, now) for each in {*new, *gone}}
-        ended = [each for each in gone if now - since[each] >= ENDS_AFTER]
+        ended = {each: ending(each, snapshot) for each in gone if now - since[each] >= ENDS_AFTER}
         is_due = ended or self._zombies or any(now - since[each] >= BEGINS_AFTER for each in new)
         if not is_due or now < self._next_message:
             return LOOK_EVERY
         # The faults of one storm are found over half a minute, so younger ones go along.
         begun = {subject: text for subject, text in new.items() if now - since[subject] >= LOOK_EVERY}
         told, zombies = (self._told | begun.keys()) - set(ended), sorted(self._zombies)
-        await rewrite(kube, namespace, _FLEET, "notified", _TOLD, lambda _: told)
+        with suppress(NotFound):  # without the CRD a new leader repeats a fault, which is better than silence
+            await rewrite(kube, namespace, _FLEET, "notified", _TOLD, lambda _: told)
         self._told, self._next_message = told, now + LEAST_GAP
         self._zombies -= set(zombies)
         for number in range(len(self._urls())):

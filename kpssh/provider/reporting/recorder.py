@@ -21,7 +21,7 @@ from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.client import path
 from kpssh.kube.errors import NotFound
 from kpssh.kube.queue import WorkQueue
-from kpssh.provider.reporting.causes import entry_for
+from kpssh.provider.reporting.causes import entry_for, following
 
 _LOOK_AT_DRAINS = 5
 _MOST_UNWRITTEN = 200
@@ -71,8 +71,7 @@ class Recorder:
         if new:
             self._observe(new)
         elif old and (own := self._hosts.get(old.name)) and own.last:
-            gone = Entry(utcnow().timestamp(), own.last.state, REMOVED, "its SSHHost was removed")
-            self._note(old.name, gone, Saving())
+            self._note(old.name, _removed(own.last), Saving())
 
     def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and (host := self._caches.hosts_by_claim_uid.first(new.uid)):
@@ -96,7 +95,7 @@ class Recorder:
         entry = entry_for(
             host, claim, caches.node_of(claim) if claim else None, self._pods_for(host.name), utcnow()
         )
-        self._note(host.name, entry, saving(caches, host))
+        self._note(host.name, following(self._hosts[host.name].last, entry), saving(caches, host))
 
     def _note(self, name: str, entry: Entry, rate: Saving) -> None:
         own = self._hosts[name]
@@ -156,33 +155,46 @@ class Recorder:
         own.is_first, own.totals_due = False, now + totals.WRITE_EVERY
 
     async def _sweep(self, _: str) -> float:
-        """Closes the totals of hosts that were removed with no leader, and deletes what is too old."""
+        """Closes the records of hosts that were removed with no leader, and deletes what is too old."""
         kube, namespace = self._manager.kube, self._caches.namespace
         with suppress(NotFound):
             for part in ("states", "totals"):
                 async for raw in each_stored(kube, namespace, part):
                     is_removed = raw.get("spec", {}).get("host") not in self._hosts
-                    if is_removed and await self._expiry(raw, part) < utcnow().timestamp():
+                    if is_removed and await self._close(raw, part) < utcnow().timestamp():
                         await kube.request("DELETE", path(HostRecord, namespace, raw["metadata"]["name"]))
         return totals.DAY
 
-    async def _expiry(self, raw: Json, part: Part) -> float:
-        try:
-            if part == "states":
-                return max((each.time for each in unpack(raw, ENTRIES)), default=0) + states_log.KEPT
-            found = unpack(raw, TOTALS)
-        except Damaged:
-            return 0
-        if found.rate != Saving():
-            found.advance(found.since, Saving())
-            host = raw["spec"]["host"]
-            await rewrite(self._manager.kube, self._caches.namespace, host, part, TOTALS, lambda _: found)
-        return found.since + totals.DAYS_KEPT * totals.DAY
+    async def _close(self, raw: Json, part: Part) -> float:
+        """Ends the record of a removed host, and returns when it expires."""
+        kube, namespace, now = self._manager.kube, self._caches.namespace, utcnow().timestamp()
+        with suppress(Damaged):
+            if part == "totals":
+                found = unpack(raw, TOTALS)
+                if found.rate != Saving():
+                    # The last leader may have run until its next write was due.
+                    found.advance(min(now, found.since + totals.WRITE_EVERY), Saving())
+                    await rewrite(kube, namespace, raw["spec"]["host"], part, TOTALS, lambda _: found)
+                return found.since + totals.DAYS_KEPT * totals.DAY
+            if entries := unpack(raw, ENTRIES):
+                if entries[-1].reason != REMOVED:
+                    entries = states_log.appended(entries, [_removed(entries[-1])], now)
+                    await rewrite(kube, namespace, raw["spec"]["host"], part, ENTRIES, lambda _: entries)
+                return entries[-1].time + states_log.KEPT
+        return 0
+
+
+def _removed(last: Entry) -> Entry:
+    return Entry(utcnow().timestamp(), last.state, REMOVED, "its SSHHost was removed")
 
 
 def _catch_up(stored: Totals, now: float, rate: Saving, began: float | None) -> None:
     """Accounts for the time since the last leader's last write."""
-    if began and stored.since < began < now and rate != stored.rate:
+    if began and stored.since < began < now and rate.asleep and stored.rate.asleep:
+        # This is another sleep, and nothing shows when the last one ended.
+        stored.advance(stored.since, Saving())
+        stored.advance(began, rate)
+    elif began and stored.since < began < now and rate != stored.rate:
         stored.advance(began, rate)
     elif now >= stored.since:
         stored.advance(now, rate, vouched=rate == stored.rate and began is not None and began <= stored.since)

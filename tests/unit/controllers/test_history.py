@@ -15,7 +15,8 @@ from kpssh.console.reports.prices import Prices
 from kpssh.console.reports.savings import Report
 from kpssh.kube.client import Kube
 from kpssh.lab import manifests
-from kpssh.power import requests
+from kpssh.power import drivers, requests
+from kpssh.power.drivers.base import Reading
 from tests.support.api import Refused, eventually
 from tests.support.builders import NOW
 from tests.support.memory.power import wait_power
@@ -62,7 +63,8 @@ def test_each_change_names_its_pod_window_or_person_and_outlives_the_host(cluste
     cluster.delete(SSHHost, host)
     eventually(lambda: cluster.hosts() == [])
 
-    told = [each for each in causes(cluster, host) if each[0] not in ("Pending", "Idle", "Parked", "Halting")]
+    told = [each for each in causes(cluster, host) if each[0] not in ("Idle", "Halting")]
+    told = told[told[0][0] == "Pending" :]
     assert [(state, cause.partition(" lab-")[0]) for state, cause in told] == [
         ("Asleep", "nothing needs it"),
         ("Waking", "for pod default/nightly"),
@@ -118,6 +120,76 @@ def test_a_joined_host_whose_device_is_mistyped_is_faulty(cluster, powered):
     cluster.sleep(30)
     state, cause = causes(cluster, host)[-1]
     assert (state, cluster.host(host).state) == ("Faulty", "InUse") and "swich" in cause
+
+
+def test_a_power_cut_is_never_shown_as_joined_or_as_a_sleep_that_kpssh_chose(cluster, powered):
+    cluster.add_pool(after="Never")
+    joined = add_sleeper(cluster, powered, idleWatts=10, policy="Manual")
+    cluster.add_pod()
+    cluster.wait_running()
+    idle = add_sleeper(cluster, powered, policy="Manual")
+    cluster.sleep(60)
+    for host in (joined, idle):
+        cluster.call(lambda host=host: cluster.sim._simulator.do_act(host, "cut"))
+    cluster.sleep(100)
+    assert causes(cluster, joined)[-1] == ("Faulty", "it lost power while it was in the cluster")
+    assert causes(cluster, idle)[-1] == ("Asleep", "it was found switched off")
+    assert savings(cluster)["kWh"] == 0
+
+
+def test_a_leave_that_keeps_failing_is_one_entry_with_its_output(cluster):
+    cluster.run()
+    cluster.add_pool()
+    (host,) = cluster.add_simulated()
+    cluster.add_pod()
+    cluster.wait_running()
+    cluster.delete(Pod, "pod")
+    cluster.wait_state(host, "Available", timeout=120)
+    cluster.sim.set(host, fail={"leave": "E: busy"})
+    cluster.sim.start_kubelet(host)
+    cluster.sleep(120)
+    early = causes(cluster, host)
+    cluster.sleep(600)
+    assert causes(cluster, host) == early and early[-1][1].endswith("E: busy")
+
+
+def test_no_energy_counts_while_a_sleeper_may_be_running(cluster, powered):
+    cluster.add_pool()
+    host = add_sleeper(cluster, powered, idleWatts=3600)
+    wait_power(cluster, "Off", host)
+    cluster.sleep(5)
+    cluster.kill(cluster.processes[1])
+    for request, seconds in (("wake", 600), ("sleep", 100)):
+        cluster.annotate(SSHHost, host, {names.POWER_REQUEST: request})
+        cluster.sleep(seconds)
+    cluster.start("provider")
+    cluster.sleep(5)
+    cluster.patch(PowerDevice, "strip", {"spec": {"secretRef": {"name": "absent"}}})
+    cluster.sleep(600)
+    found = savings(cluster)
+    assert 0.05 < found["kWh"] < 0.15 and found["powerCycles"] == 2
+
+
+def test_one_odd_reading_does_not_set_the_idle_draw(cluster, powered, monkeypatch):
+    async def read_meter(_, outlet):
+        return Reading(True, watts=watts)
+
+    monkeypatch.setattr(drivers._known()["strip"].load(), "read", read_meter)
+    watts, host = 40, add_sleeper(cluster, powered, policy="Manual")
+    for watts in (40, 2, 40):
+        cluster.sleep(watts * 3 + 30)
+    assert cluster.host(host).status.draw.idle_watts == 40
+
+
+def test_two_names_for_one_machine_do_not_save_twice(cluster):
+    cluster.run()
+    cluster.add_pool()
+    (host,) = cluster.add_simulated()
+    cluster.wait_available()
+    twin = manifests.manifest(names.API_VERSION, "SSHHost", "twin", spec=cluster.host(host).spec.dump())
+    cluster.apply(twin | {"metadata": {"name": "twin", "namespace": names.DEFAULT_NAMESPACE}})
+    cluster.sleep(360)
+    assert savings(cluster)["vCPUHours"] < 0.11
 
 
 @pytest.mark.parametrize("leaderless", [0, 900, 3 * 3600])
@@ -199,8 +271,13 @@ def test_without_the_crd_hosts_still_join_and_a_new_leader_tidies_up_after_a_rem
 
     cluster.kill(provider)
     cluster.delete(SSHHost, gone)
+    shown = savings(cluster)["vCPUHours"]
+    provider = cluster.start("provider")
+    closed = savings(cluster)["vCPUHours"]
+    cluster.sleep(60)
+    assert savings(cluster)["vCPUHours"] == closed >= shown
+    assert causes(cluster, gone)[-1][1] == "its SSHHost was removed"
+    cluster.kill(provider)
     monkeypatch.setattr("kpssh.fleet.history.states_log.KEPT", 10)
     cluster.start("provider")
-    before = savings(cluster)["vCPUHours"]
-    cluster.sleep(60)
-    assert savings(cluster)["vCPUHours"] == before and cluster.get(HostRecord, f"{gone}.states") is None
+    eventually(lambda: cluster.get(HostRecord, f"{gone}.states") is None)

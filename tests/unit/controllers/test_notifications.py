@@ -77,4 +77,21 @@ def test_a_device_stands_for_its_hosts_and_a_late_pod_and_a_zombie_are_told(clus
     device, late, ended, zombie = (body for _, body in sent)
     assert device.startswith("PowerDevice strip: ") and "\n" not in device
     assert late.startswith("NodePool lab: pod default/second has waited 15 minutes")
-    assert ended == "NodePool lab: its fault has ended" and zombie.startswith(f"Host {host}: it was in")
+    assert ended == "NodePool lab: no pod is overdue any more" and zombie.startswith(
+        f"Host {host}: it was in"
+    )
+
+
+@pytest.mark.parametrize(
+    "flaw", [{"fail": {"install": "E: no space"}, "delay": {"install": 90}}, {"registers": False}]
+)
+def test_a_join_that_keeps_failing_slowly_is_one_fault_until_the_host_is_removed(cluster, sent, flaw):
+    cluster.api.absent.add("hostrecords")  # and a missing CRD silences nothing
+    cluster.run()
+    (host,) = cluster.add_simulated(**flaw)
+    cluster.add_pod()
+    cluster.sleep(1800)
+    cluster.delete(SSHHost, host)
+    cluster.sleep(400)
+    began, ended = (line for _, body in sent for line in body.splitlines() if line.startswith("Host"))
+    assert "removed" not in began and ended == f"Host {host}: it has been removed"

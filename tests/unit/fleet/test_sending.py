@@ -1,10 +1,12 @@
 """The real Apprise, against a service on loopback."""
 
 import asyncio
+import base64
 
 import pytest
 from aiohttp import web
 
+from kpssh.api.core import Secret
 from kpssh.fleet import notifications
 
 
@@ -40,3 +42,10 @@ async def test_text_stays_text_and_no_failure_shows_the_url(service, capfd):
 async def test_a_service_that_hangs_is_cut_off(service, monkeypatch):
     monkeypatch.setattr(notifications, "_LONGEST_SEND", 0.5)
     assert "did not answer" in await notifications.send(f"{service[0]}/hang", "t", "b", is_fault=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_urls_are_read_as_any_editor_saves_them(encoding):
+    saved = base64.b64encode("json://a\r\n# off\r\n json://b \r\n".encode(encoding)).decode()
+    secret = Secret.model_validate({"metadata": {"name": "s"}, "data": {"urls": saved}})
+    assert notifications.urls_in(secret) == ["json://a", "json://b"]
