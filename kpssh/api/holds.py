@@ -9,18 +9,23 @@ that kubectl can place and lift them too:
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import AfterValidator, ValidationError
 
 from kpssh.api import names
 from kpssh.api.base import Model
 from kpssh.api.errors import KpsshError
+from kpssh.api.values.duration import seconds
 
 WAKE, SLEEP, CYCLE, FORCE_SLEEP = REQUESTS = ("wake", "sleep", "cycle", "force-sleep")
 
 MANUAL, DRAIN, UPKEEP = "manual", "drain", "kpssh-host"
+# With an id after it: one run of `kpssh host exec` or `kpssh key rotate`.
+BORROWER = "command-"
 RELEASE, LAPSED = "release", "adoption"
 # These give an adopted worker back. kpssh lifts LAPSED by itself, once the worker can be adopted again.
 RELEASING = (DRAIN, RELEASE, LAPSED)
@@ -31,6 +36,7 @@ _DESCRIPTIONS = {
     MANUAL: "a person",
     DRAIN: "`kpssh drain`",
     UPKEEP: "`kpssh host warm` or `uninstall`",
+    BORROWER: "a running command",
     RELEASE: "its release",
     LAPSED: "the end of its adoption",
     POWER: "`kpssh power`",
@@ -43,10 +49,16 @@ _OF_A_REQUEST = (
     names.POWER_REQUEST_ID,
     names.POWER_REQUEST_REASON,
     names.POWER_REQUEST_BY,
+    names.POWER_REQUEST_FOR,
 )
 
 LONGEST_REASON = 200
 Changes = dict[str, str | None]
+
+
+def _duration(text: str) -> str:
+    seconds(text)
+    return text
 
 
 class Hold(Model):
@@ -60,6 +72,13 @@ class Hold(Model):
     """Keep it awake or asleep: one of `REQUESTS`."""
     id: str = ""
     """Distinguishes a new request from an identical earlier one."""
+    lasts: Annotated[str, AfterValidator(_duration)] | None = None
+    """The reaper lifts the request once it has been unchanged for this long."""
+    renewals: int = 0
+
+    @property
+    def borrows(self) -> bool:
+        return self.owner.startswith(BORROWER)
 
     @property
     def by_person(self) -> bool:
@@ -77,7 +96,7 @@ class Hold(Model):
         return ": ".join(filter(None, (self.owner, self.reason)))
 
     def __str__(self) -> str:
-        who = _DESCRIPTIONS.get(self.owner) or repr(self.owner[:LONGEST_REASON])
+        who = _DESCRIPTIONS.get(BORROWER if self.borrows else self.owner) or repr(self.owner[:LONGEST_REASON])
         if actor := self.actor[:LONGEST_REASON]:
             who = actor if self.owner == MANUAL else f"{who}, as {actor}"
         return f"{who} ({self.reason[:LONGEST_REASON]})" if self.reason else who
@@ -118,7 +137,10 @@ _NONE = Holds()
 
 
 def combine(holds: Iterable[Hold]) -> Holds:
-    ranked = sorted(holds, key=lambda hold: (hold.owner not in _COMMANDS, not hold.by_person, hold.owner))
+    ranked = sorted(
+        holds,
+        key=lambda hold: (hold.owner not in _COMMANDS, not hold.borrows, not hold.by_person, hold.owner),
+    )
     if not ranked:
         return _NONE
     return Holds(tuple(hold for hold in ranked if hold.park), tuple(hold for hold in ranked if hold.request))
@@ -135,12 +157,24 @@ def stored(annotations: Mapping[str, str]) -> Iterator[tuple[str, Hold]]:
             request_id = annotations.get(names.POWER_REQUEST_ID, "")
             reason = annotations.get(names.POWER_REQUEST_REASON, "")
             actor = _actor(value, annotations.get(names.POWER_REQUEST_BY, ""))
-            yield key, Hold(owner=MANUAL, actor=actor, reason=reason, request=value, id=request_id)
+            lasts = _lasts(value, annotations.get(names.POWER_REQUEST_FOR, ""))
+            yield (
+                key,
+                Hold(owner=MANUAL, actor=actor, reason=reason, request=value, id=request_id, lasts=lasts),
+            )
 
 
 def _actor(value: str, record: str) -> str:
     """The record repeats the value, so that nobody is credited with what someone else has written since."""
     return record.removeprefix(f"{value} by ") if record.startswith(f"{value} by ") else ""
+
+
+def _lasts(value: str, record: str) -> str | None:
+    """This record repeats the value too, so that it does not apply to a later request."""
+    request, _, lasts = record.partition(" for ")
+    with suppress(ValueError):
+        return lasts if request == value and seconds(lasts) else None
+    return None
 
 
 @lru_cache(maxsize=1024)
@@ -162,7 +196,10 @@ def placing(hold: Hold, annotations: Mapping[str, str]) -> Changes:
     """The annotation changes that place a hold. People and hooks use the hand-off protocol's own keys."""
     if hold.owner == MANUAL and hold.request:
         record = f"{hold.request} by {hold.actor}" if hold.actor else None
-        return dict(zip(_OF_A_REQUEST, (hold.request, hold.id, hold.reason or None, record), strict=True))
+        lasts = f"{hold.request} for {hold.lasts}" if hold.lasts else None
+        return dict(
+            zip(_OF_A_REQUEST, (hold.request, hold.id, hold.reason or None, record, lasts), strict=True)
+        )
     changes = lifting(hold.owner, annotations) if hold.owner != MANUAL else unparking(MANUAL, annotations)
     is_free = names.MAINTENANCE not in annotations or names.MAINTENANCE in changes
     if hold.owner in (MANUAL, HOOK) and is_free:

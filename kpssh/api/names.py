@@ -14,9 +14,13 @@ POWER_REQUEST_ID = f"{GROUP}/power-request-id"
 POWER_REQUEST_REASON = f"{GROUP}/power-request-reason"
 # Who set the maintenance or the power-request annotation, as "VALUE by ACTOR".
 MAINTENANCE_BY, POWER_REQUEST_BY = f"{MAINTENANCE}-by", f"{POWER_REQUEST}-by"
+# How long the power request lasts, as "VALUE for DURATION".
+POWER_REQUEST_FOR = f"{POWER_REQUEST}-for"
 HOOK_PROOF = f"{GROUP}/hook-proof"
 # `host adopt --copy-key` put the pool's key on it, so `host release` removes that.
 COPIED_KEY = f"{GROUP}/copied-key"
+# The fingerprint of the key that `key rotate` last finished on this host.
+ROTATED_TO = f"{GROUP}/rotated-to"
 ABANDON = f"{GROUP}/abandon"
 FINALIZER = f"{GROUP}/termination"
 # The finalizer that keeps an adopted worker's SSHHost until the worker has been given back.

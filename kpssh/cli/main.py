@@ -16,6 +16,7 @@ COMMANDS = {
     "init": "Prepare the current cluster for hosts.",
     "host": "Adopt, add, remove, park and power hosts.",
     "device": "Register the switches, PDUs and plugs that power hosts.",
+    "key": "Replace the SSH key that kpssh logs in with.",
     "status": "Show the hosts, the pending pods and what is being saved.",
     "why": "Explain what a pod is waiting for, or why a host is as it is.",
     "doctor": "Look for faults in the set-up, and say how to fix each.",

@@ -1,4 +1,4 @@
-"""Lets kpssh into a host with the user's own ssh, and takes the pool's key off it again."""
+"""Edits a host's authorized_keys: lets kpssh in with the user's own ssh, and replaces or removes its key."""
 
 import shlex
 import subprocess
@@ -6,6 +6,7 @@ import subprocess
 from kpssh.api.host import SSHHost
 from kpssh.fleet.access import Access
 from kpssh.ssh import Phase, SSHError
+from kpssh.ssh.redact import tail
 
 _ANOTHER_MACHINE = 3
 # The key and the boot id come on standard input. The file may lack its last newline.
@@ -20,6 +21,26 @@ before=${text%%"$nl$key$nl"*} after=${text#*"$nl$key$nl"}
 case $after/$before in ./* | */ | */*"$nl") ;; *) before=$before$nl ;; esac
 cp -p "$file" "$file.new" && printf %s "$before${after%.}" >"$file.new" && mv "$file.new" "$file" || exit
 [ -s "$file" ] || rm "$file"
+"""
+# $1 is the login, and $2 a key's type and data. The file may be a link, and may lack its last newline.
+_KEYS_FILE = """set -e
+file=$(readlink -f "$(getent passwd "$1" | cut -d: -f6)/.ssh/authorized_keys")
+lines() { KEY=$1 awk "!/^[ \\t]*#/ && (at = index(\\$0, ENVIRON[\\"KEY\\"])) { $2 }" "$file"; }
+"""
+_ADD_BESIDE = """[ -z "$(lines "${3% *}" print)" ] || exit 0
+export NEW="$3"
+new=$(lines "$2" 'print substr($0, 1, at - 1) ENVIRON["NEW"]; exit')
+[ -n "$new" ] || { echo "the pool's key is not in it; add the new key where that one is: $3"; exit 1; }
+printf '\\n%s\\n' "$new" >>"$file"
+sync "$file"
+"""
+# Hosts may share the file, over NFS, so each has a draft of its own.
+_REMOVE = """draft=$(mktemp "$file.XXXXXX")
+cp -p "$file" "$draft"
+KEY=$2$3 awk '{ line = $0; sub(/\\r$/, "", line); key = ENVIRON["KEY"]; at = index(line, key) }
+  !at || (key ~ / kpssh$/ && substr(line, at) != key)' "$file" >"$draft"
+sync "$draft"
+mv "$draft" "$file"
 """
 # The password comes on standard input. sudo ignores a file with a dot in its name, so the draft is inert.
 _ALLOW_SUDO = """sudo -S -p "" sh -c 'rule=/etc/sudoers.d/zz-kpssh-$SUDO_UID; umask 227
@@ -69,3 +90,20 @@ async def revoke_key(access: Access, host: SSHHost, key: str) -> None:
     env = {"KPSSH_LOGIN": host.spec.user, "KPSSH_KEY": key}
     phase = Phase("uninstall", f"key=$KPSSH_KEY; {home}\n{_REVOKE}", env, timeout=30, fence="", epoch=0)
     await access.connections.run(access.target(host), phase)
+
+
+async def add_beside(access: Access, host: SSHHost, old: str, new: str) -> None:
+    """Authorises a key with the same restrictions as the old one. It does nothing if the key is there."""
+    await _edit(access, host, _ADD_BESIDE, old, new)
+
+
+async def remove(access: Access, host: SSHHost, key: str, *, every_line: bool) -> None:
+    """By default it removes only the lines that kpssh wrote, which end in its name."""
+    await _edit(access, host, _REMOVE, key, "" if every_line else " kpssh")
+
+
+async def _edit(access: Access, host: SSHHost, script: str, key: str, other: str) -> None:
+    said = bytearray()
+    command = ["sh", "-c", _KEYS_FILE + script, "sh", host.spec.user, key.removesuffix(" kpssh"), other]
+    if await access.connections.execute(access.target(host), command, said.extend, said.extend):
+        raise SSHError(f"cannot edit ~{host.spec.user}/.ssh/authorized_keys: {tail(bytes(said))}")

@@ -206,7 +206,7 @@ async def _key_secret(kube: Kube, wishes: Wishes) -> tuple[Json, str]:
     if held := await kube.get(Secret, KEY_SECRET, wishes.namespace):
         if wishes.private_key and public != public_key_of(held):
             raise KpsshError(
-                f"Secret {held.key} holds another key; leave --key out, or replace the Secret's privateKey"
+                f"Secret {held.key} holds another key; leave --key out, or run `kpssh key rotate`"
             )
         public = public_key_of(held)
     return key_manifest(wishes.namespace, key, wishes.passphrase, wishes.certificate), public

@@ -174,6 +174,7 @@ def _holds(host: SSHHost) -> list[tuple[str, str]]:
     for hold in held.requests:
         if not hold.park:
             rank = f"outranks the policy until `kpssh host auto {host.name}`"
+            rank = f"lapses {hold.lasts} after it was last made" if hold.lasts else rank
             standing = rank if hold == held.request else "is outranked"
             found.append(("Request", f"`{hold.request}`, by {hold}, {standing}"))
     return found

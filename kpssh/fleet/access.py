@@ -93,4 +93,7 @@ class Access:
             raise BadKey(f"Secret {namespace}/{name} has no key `privateKey`; put the SSH private key there")
         known_host = (secret.value("knownHost") or b"").decode(errors="replace").strip()
         passphrase, certificate = secret.value("passphrase"), secret.value("certificate")
-        return Login(spec.address, spec.port, spec.user, key, passphrase, known_host or None, certificate)
+        previous = secret.value("previousPrivateKey")
+        return Login(
+            spec.address, spec.port, spec.user, key, passphrase, known_host or None, certificate, previous
+        )

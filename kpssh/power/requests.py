@@ -37,7 +37,9 @@ def overruled(host: SSHHost, action: str) -> Declined | None:
     return Declined(f"{personal} has {what} host {host.name}, which outranks automation")
 
 
-def changes(host: SSHHost, action: str, by_person: bool, reason: str = "", actor: str = "") -> Changes:
+def changes(
+    host: SSHHost, action: str, by_person: bool, reason: str = "", actor: str = "", lasts: str | None = None
+) -> Changes:
     """The annotation changes for a power request, `auto`, `park` or `unpark`. May raise `Declined`."""
     annotations = host.annotations
     holds.check_reason(reason)
@@ -54,9 +56,14 @@ def changes(host: SSHHost, action: str, by_person: bool, reason: str = "", actor
     if not by_person and (declined := overruled(host, action)):
         raise declined
     if action != holds.WAKE and (first := host.holds.request) and first.owner not in (MANUAL, WEBHOOK):
-        raise Declined(f"{first} holds host {host.name} awake; if that has ended, run `kpssh host unpark`")
+        advice = (
+            f"that lapses {first.lasts} after its end"
+            if first.borrows
+            else "if that has ended, run `kpssh host unpark`"
+        )
+        raise Declined(f"{first} holds host {host.name} awake; {advice}")
     owner = MANUAL if by_person else WEBHOOK
-    hold = Hold(owner=owner, actor=actor, reason=reason, request=action, id=secrets.token_hex(4))
+    hold = Hold(owner=owner, actor=actor, reason=reason, request=action, id=secrets.token_hex(4), lasts=lasts)
     return holds.placing(hold, annotations)
 
 
@@ -80,6 +87,7 @@ async def submit(
     actor: str,
     reason: str = "",
     by_token: Callable[[SSHHost], None] | None = None,
+    lasts: str | None = None,
 ) -> SSHHost:
     """`by_token` marks a request of the webhook API. It raises if the token may not do this to the host."""
     by_person = by_token is None
@@ -87,12 +95,14 @@ async def submit(
     def patch(current: SSHHost) -> Json | None:
         if by_token:
             by_token(current)
-        annotations = changes(current, action, by_person, reason, actor)
+        annotations = changes(current, action, by_person, reason, actor, lasts)
         return {"metadata": {"annotations": annotations}} if annotations else None
 
     host = await update(manager.kube, host, patch)
     asker = Hold(owner=MANUAL if by_person else WEBHOOK, actor=actor, reason=reason)
-    manager.events.normal(host, "PowerRequested", f"{action} was requested by {asker}")
+    manager.events.normal(
+        host, "PowerRequested", f"{action} was requested by {asker}" + (f", for {lasts}" if lasts else "")
+    )
     if action == "park":
         await drain(manager.kube, host)
     if action == "auto" and (standing := host.holds.request) and not by_person:

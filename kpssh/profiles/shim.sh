@@ -240,6 +240,8 @@ list_processes() {
         if (index(locks, " " pid " ") ||
             name ~ /^(dpkg|apt|apt-get|aptitude|rpm|dnf|dnf-3|dnf5|dnf-automatic|yum|zypper|pacman|apk)$/)
           print "packages", pid, "-", name
+        else if (name == "kpssh-exec" && above != name)
+          print "exec", pid, "-", name
         else if (major == 136 && !idle)
           print "job", pid, "pts/" (tty[pid] % 256 + int(tty[pid] / 1048576) * 256), name
         else if (!tty[pid] && above ~ /^(sshd|dropbear)/ && name !~ /^(sshd|dropbear|\(sd-pam)/ && age[pid] >= 10)

@@ -4,6 +4,7 @@ import asyncio
 
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.reaper.billing import Billing
+from kpssh.reaper.holds import LapsingHolds
 from kpssh.reaper.orphans import Orphans
 from kpssh.reaper.protection import Protection
 from kpssh.reaper.zombies import Zombies
@@ -26,5 +27,11 @@ async def main(manager: Manager) -> None:
 
 async def _lead(manager: Manager) -> None:
     async with asyncio.TaskGroup() as tasks:
-        for job in (Zombies(manager), Orphans(manager), Billing(manager), Protection(manager)):
+        for job in (
+            Zombies(manager),
+            Orphans(manager),
+            Billing(manager),
+            Protection(manager),
+            LapsingHolds(manager),
+        ):
             tasks.create_task(job.run())

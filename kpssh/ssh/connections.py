@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 
@@ -10,13 +10,13 @@ import asyncssh
 
 from kpssh.api.values.clock import monotonic
 from kpssh.ssh import wire
-from kpssh.ssh.errors import PhaseTimeout, Unreachable, Unsupported
+from kpssh.ssh.errors import PhaseTimeout, ProbeFailed, Unreachable, Unsupported
 from kpssh.ssh.facts import parse_facts
 from kpssh.ssh.links import Link, Links
 from kpssh.ssh.model import Facts, Phase, Presence, Target
-from kpssh.ssh.outcome import FINAL_PHASES, phase_error, probe_error
+from kpssh.ssh.outcome import FINAL_PHASES, LOGIN_SCRIPT_FIX, phase_error, probe_error
 from kpssh.ssh.reach import LEAST_SILENCE, SILENCE, DialAttempt, describe
-from kpssh.ssh.session import Session
+from kpssh.ssh.session import Session, Sink
 from kpssh.ssh.signatures import check_signature
 
 DIAL_TIMEOUT = 20.0  # so that a silent host does not use up the ten minutes of an install
@@ -87,6 +87,26 @@ class Connections:
                     ) from None
         if error := phase_error(target, phase, session):
             raise error
+
+    async def execute(self, target: Target, words: Sequence[str], stdout: Sink, stderr: Sink) -> int:
+        """Runs a person's command as root, for as long as it takes, and returns its exit status."""
+        program, attempt = wire.command_input(words), DialAttempt()
+        with ExitStack() as stack:
+            try:
+                async with asyncio.timeout(DIAL_TIMEOUT):
+                    *_, session = await self._open(target, DIAL_TIMEOUT, stack, attempt)
+            except TimeoutError:
+                raise _late(target, DIAL_TIMEOUT, attempt) from None
+            session.sinks = stdout, stderr
+            await session.exchange(program)
+        if session.status is None:
+            raise Unreachable(
+                f"the connection to {target.login} dropped, and the command may still be running",
+                started=True,
+            )
+        if not session.started:
+            raise probe_error(target, session) or ProbeFailed(f"the command did not run: {LOGIN_SCRIPT_FIX}")
+        return session.status
 
     async def load(self, target: Target, seconds: float) -> None:
         """Keeps all of the host's CPUs busy, and returns when they are idle again."""

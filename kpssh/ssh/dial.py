@@ -42,7 +42,7 @@ _key_lock = threading.Lock()
 
 # A bastion's connection, or the address cache for a direct dial.
 Way = asyncssh.SSHClientConnection | Addresses
-_Credentials = tuple[asyncssh.SSHKey, asyncssh.SSHCertificate | None]
+_Credentials = list[asyncssh.SSHKey | tuple[asyncssh.SSHKey, asyncssh.SSHCertificate | None]]
 
 
 class _Client(asyncssh.SSHClient):
@@ -77,7 +77,7 @@ async def dial(
     login: Login, trust: Trust, way: Way, attempt: DialAttempt, on_close: Callable[[], None]
 ) -> asyncssh.SSHClientConnection:
     """Dials and logs in. A fingerprint does not show its key's type, so each host key type is tried."""
-    key = await asyncio.to_thread(_private_key, login)
+    key, *previous = await asyncio.to_thread(_private_keys, login)
     certificate = load_certificate(login.certificate, key) if login.certificate else None
     _name_local_user()
     kinds = dict(_HOST_KEYS)
@@ -86,7 +86,7 @@ async def dial(
         client = _Client(trust, on_close)
         try:
             algorithms = [name for kind in kinds.values() for name in kind]
-            return await _connect(login, (key, certificate), client, algorithms, way, attempt)
+            return await _connect(login, [(key, certificate), *previous], client, algorithms, way, attempt)
         except asyncssh.HostKeyNotVerifiable:
             if client.offered is None:
                 offered.append("a revoked key or an untrusted certificate")
@@ -120,7 +120,7 @@ async def dial(
 
 
 async def _connect(
-    login: Login, key: _Credentials, client: _Client, algorithms: list[str], way: Way, attempt: DialAttempt
+    login: Login, keys: _Credentials, client: _Client, algorithms: list[str], way: Way, attempt: DialAttempt
 ) -> asyncssh.SSHClientConnection:
     if client.trust.authorities:
         algorithms = [f"{name}-cert-v01@openssh.com" for name in algorithms] + algorithms
@@ -134,7 +134,7 @@ async def _connect(
             login.address,
             login.port,
             username=login.user,
-            client_keys=[key],
+            client_keys=keys,
             client_factory=lambda: client,
             known_hosts=([], list(client.trust.authorities), list(client.trust.revoked)),
             server_host_key_algs=algorithms,
@@ -151,10 +151,15 @@ async def _connect(
 _cached_key = functools.lru_cache(maxsize=1024)(load_private_key)
 
 
-def _private_key(login: Login) -> asyncssh.SSHKey:
+def _private_keys(login: Login) -> list[asyncssh.SSHKey]:
     # Cache the key: a fleet often shares one, and decrypting it takes most of a second.
     with _key_lock:
-        return _cached_key(login.private_key, login.passphrase, "privateKey in the SSH Secret")
+        found = [_cached_key(login.private_key, login.passphrase, "privateKey in the SSH Secret")]
+        if login.previous_key:
+            found.append(
+                _cached_key(login.previous_key, login.passphrase, "previousPrivateKey in the SSH Secret")
+            )
+        return found
 
 
 @functools.cache

@@ -28,6 +28,7 @@ class Login:
     passphrase: bytes | None = field(default=None, repr=False)
     known_host: str | None = None  # a SHA256: fingerprint, known_hosts lines or a public key
     certificate: bytes | None = None  # of the private key, from a user CA
+    previous_key: bytes | None = field(default=None, repr=False)  # offered second, during a rotation
 
     def __str__(self) -> str:
         address = f"[{self.address}]" if ":" in self.address else self.address

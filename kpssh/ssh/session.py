@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 import asyncssh
 
 KEPT = 65536
 STARTED = b"kpssh: started\n"
+Sink = Callable[[bytes], None]
 
 
 class Session(asyncssh.SSHClientSession[bytes]):
@@ -17,6 +19,7 @@ class Session(asyncssh.SSHClientSession[bytes]):
         self.stderr = b""
         self.status: int | None = None  # 128 for a signal; None if the connection dropped first
         self.started = False  # the host said that the script began
+        self.sinks: tuple[Sink, Sink] | None = None  # they get all of stdout, and stderr from the start on
         self._closed = asyncio.Event()
         self._channel: asyncssh.SSHClientChannel[bytes] | None = None
 
@@ -36,6 +39,10 @@ class Session(asyncssh.SSHClientSession[bytes]):
             self._channel.abort()
 
     def data_received(self, data: bytes, datatype: int | None) -> None:
+        if self.sinks and (datatype is None or self.started):
+            self.sinks[datatype is not None](data)
+        elif self.sinks and (after := (self.stderr + data).partition(STARTED)[2]):
+            self.sinks[1](after)
         if datatype is None:
             self.stdout = (self.stdout + data)[-KEPT:]
         else:

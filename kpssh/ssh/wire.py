@@ -8,6 +8,7 @@ import base64
 import functools
 import math
 import re
+from collections.abc import Sequence
 from importlib import resources
 
 from kpssh.ssh.errors import Refused
@@ -42,6 +43,18 @@ def load_input(target: Target, seconds: int) -> bytes:
     if target.verified:
         return b"kpssh-envelope: 1\nphase: load\ntimeout: %d\n" % seconds
     return _program("load", [b"load %d" % seconds])
+
+
+def command_input(words: Sequence[str]) -> bytes:
+    """The command goes on if the connection is lost, and the probe sees it by its shell's name."""
+    quoted = b" ".join(_quote(_encode(word, "the command")) for word in words)
+    lines = [
+        b"{ echo kpssh-exec >/proc/$$/comm; trap '' HUP; set -o pipefail; echo 'kpssh: started' >&2",
+        b"drain() { cat 2>/dev/null || cat >/dev/null; }",
+        b"{ env -- %s 2>&1 >&3 3>&- | drain >&2 3>&-; } 3>&1 | drain" % quoted,
+        b"exit; } </dev/null\n",
+    ]
+    return b"\n".join(lines)
 
 
 def phase_input(target: Target, phase: Phase, seconds: float) -> bytes:

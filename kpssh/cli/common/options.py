@@ -80,6 +80,8 @@ class Report(StrEnum):
 
 
 Reason = Annotated[str, flag("TEXT", "Why. `status` and `why` show it.")]
+Parallel = Annotated[int, typer.Option(min=1, metavar="COUNT", help="How many hosts at once.")]
+WakeTimeout = Annotated[str, typer.Option(metavar="DURATION", help="How long a host may take to wake.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]
 AsManifests = Annotated[
     Manifests | None,
@@ -88,13 +90,13 @@ AsManifests = Annotated[
 AsReport = Annotated[Report, typer.Option("--output", "-o", case_sensitive=False, help="The format.")]
 
 
-def timeout_seconds(text: str) -> float:
+def timeout_seconds(text: str, option: str = "--timeout") -> float:
     from kpssh.api.values.duration import seconds
 
     try:
         return seconds(text)
     except ValueError as error:
-        raise KpsshError(f"--timeout: {error}") from None
+        raise KpsshError(f"{option}: {error}") from None
 
 
 def host_names(ctx: typer.Context) -> list[str]:
@@ -113,9 +115,6 @@ def host_names(ctx: typer.Context) -> list[str]:
         return asyncio.run(listed())
     except (KpsshError, TimeoutError):
         return []
-
-
-Hosts = Annotated[list[str], typer.Argument(metavar="HOST...", show_default=False, autocompletion=host_names)]
 
 
 VIEWER, OPERATOR = (f"the chart's ClusterRole kpssh-{name}" for name in ("viewer", "operator"))

@@ -10,6 +10,7 @@ COMMANDS: dict[str, str] = {
     "rm": "Drain hosts, and remove them.",
     "warm": "Install on idle hosts ahead of demand.",
     "uninstall": "Remove what a profile installed.",
+    "exec": "Run a command on hosts, waking them if need be.",
     "wake": "Power hosts on, and keep them on.",
     "sleep": "Drain, halt and power off hosts, and keep them off.",
     "cycle": "Drain and halt hosts, then switch them off and on.",

@@ -1,12 +1,13 @@
 """What `warm` and `uninstall` share: their options, and working through several hosts."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kpssh.api.errors import KpsshError
 from kpssh.cli.common.output import if_interrupted
+from kpssh.cli.host._choice import chosen
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
@@ -24,16 +25,19 @@ Parked = Annotated[
 
 def each_host(
     settings: "Settings",
-    hosts: Sequence[str] | None,
+    hosts: list[str] | None,
+    every: bool,
+    selector: str | None,
     class_name: str | None,
     parked: bool,
     work: Callable[["Upkeep", str], Awaitable[str]],
 ) -> None:
-    """Runs `work` on each host, by default on all that a class selects. One failure does not stop the
-    rest."""
+    """One failure does not stop the rest. Unless it was named, a busy or classless host is skipped."""
     import asyncio
 
     from kpssh.provider.upkeep import Occupied, open_upkeep
+
+    names = chosen(settings, hosts, every, selector)
 
     async def one(upkeep: "Upkeep", slots: asyncio.Semaphore, name: str) -> bool:
         try:
@@ -47,10 +51,11 @@ def each_host(
 
     async def run() -> bool:
         async with open_upkeep(settings, class_name, parked) as upkeep:
-            if not (chosen := dict.fromkeys(hosts or await upkeep.selected())):
+            selected = set(hosts or await upkeep.selected())
+            if not (found := [name for name in dict.fromkeys(names) if name in selected]):
                 raise KpsshError(f"no SSHNodeClass selects a host in namespace {settings.pool_namespace}")
             slots = asyncio.Semaphore(AT_ONCE)
-            return all(await asyncio.gather(*(one(upkeep, slots, name) for name in chosen)))
+            return all(await asyncio.gather(*(one(upkeep, slots, name) for name in found)))
 
     with if_interrupted("a host that was begun stays parked until this is run again"):
         raise typer.Exit(0 if asyncio.run(run()) else 1)

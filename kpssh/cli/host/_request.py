@@ -21,15 +21,24 @@ Timeout = Annotated[
 USUAL_TIMEOUT = "15m"
 
 
-def request(settings: "Settings", action: str, names: Sequence[str], timeout: str, reason: str = "") -> None:
+def request(
+    settings: "Settings",
+    action: str,
+    names: Sequence[str],
+    timeout: str,
+    reason: str = "",
+    lasts: str | None = None,
+) -> None:
     import asyncio
 
     wait = timeout_seconds(timeout)
     with if_interrupted("a request that was made still stands"):
-        raise typer.Exit(0 if asyncio.run(_all(settings, action, names, wait, reason)) else 1)
+        raise typer.Exit(0 if asyncio.run(_all(settings, action, names, wait, reason, lasts)) else 1)
 
 
-async def _all(settings: "Settings", action: str, names: Sequence[str], wait: float, reason: str) -> bool:
+async def _all(
+    settings: "Settings", action: str, names: Sequence[str], wait: float, reason: str, lasts: str | None
+) -> bool:
     import asyncio
 
     from kpssh.api.host import SSHHost
@@ -41,19 +50,19 @@ async def _all(settings: "Settings", action: str, names: Sequence[str], wait: fl
         known = {host.name: host for host in await manager.kube.list(SSHHost, settings.pool_namespace)}
         if missing := [name for name in names if name not in known]:
             raise KpsshError(f"namespace {settings.pool_namespace} has no SSHHost {', '.join(missing)}")
-        hosts = [known[name] for name in dict.fromkeys(names)]
+        hosts = [known[name] for name in names]
         for host in hosts:
             requests.changes(host, action, by_person=True, reason=reason)
         if wait:
             await manager.caches.sync(manager.caches.hosts)
         actor = await manager.kube.whoami()
         return all(
-            await asyncio.gather(*(_one(manager, action, host, wait, actor, reason) for host in hosts))
+            await asyncio.gather(*(_one(manager, action, host, wait, actor, reason, lasts) for host in hosts))
         )
 
 
 async def _one(
-    manager: "Manager", action: str, host: "SSHHost", wait: float, actor: str, reason: str
+    manager: "Manager", action: str, host: "SSHHost", wait: float, actor: str, reason: str, lasts: str | None
 ) -> bool:
     from kpssh.power import progress, requests
 
@@ -63,7 +72,7 @@ async def _one(
         typer.echo(f"{time.monotonic() - began:6.1f}s  {host.name}: {text}")
 
     try:
-        host = await requests.submit(manager, host, action, actor, reason)
+        host = await requests.submit(manager, host, action, actor, reason, lasts=lasts)
     except KpsshError as error:
         typer.echo(f"error: {host.name}: {with_role(error, OPERATOR)}", err=True)
         return False

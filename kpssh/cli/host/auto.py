@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kpssh.cli.common.options import OPERATOR, Hosts, with_settings
+from kpssh.cli.common.options import OPERATOR, with_settings
+from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
@@ -10,6 +11,13 @@ if TYPE_CHECKING:
 
 
 @with_settings(role=OPERATOR)
-def auto(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT) -> None:
+def auto(
+    settings: "Settings",
+    hosts: Hosts = None,
+    every: Every = False,
+    selector: Selector = None,
+    timeout: Timeout = USUAL_TIMEOUT,
+) -> None:
     """End a held `wake` or `sleep`, so that spec.power.policy decides again."""
-    request(settings, "auto", hosts, timeout)
+    names = chosen(settings, hosts, every, selector, lambda host: host.spec.power)
+    request(settings, "auto", names, timeout)

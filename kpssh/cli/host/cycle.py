@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kpssh.cli.common.options import OPERATOR, Hosts, Reason, with_settings
+from kpssh.cli.common.options import OPERATOR, Reason, with_settings
+from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
@@ -10,10 +11,18 @@ if TYPE_CHECKING:
 
 
 @with_settings(role=OPERATOR)
-def cycle(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT, reason: Reason = "") -> None:
+def cycle(
+    settings: "Settings",
+    hosts: Hosts = None,
+    every: Every = False,
+    selector: Selector = None,
+    timeout: Timeout = USUAL_TIMEOUT,
+    reason: Reason = "",
+) -> None:
     """Drain and halt hosts, switch them off and on, and give them back to their policy.
 
     A host that does not answer is cycled once it has been silent for its bootTimeout. A cycle also proves
     that the outlet is the host's own.
     """
-    request(settings, "cycle", hosts, timeout, reason)
+    names = chosen(settings, hosts, every, selector, lambda host: host.spec.power)
+    request(settings, "cycle", names, timeout, reason)

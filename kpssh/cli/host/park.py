@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kpssh.cli.common.options import OPERATOR, Hosts, Reason, with_settings
+from kpssh.cli.common.options import OPERATOR, Reason, with_settings
+from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
@@ -10,6 +11,13 @@ if TYPE_CHECKING:
 
 
 @with_settings(role=OPERATOR)
-def park(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT, reason: Reason = "") -> None:
+def park(
+    settings: "Settings",
+    hosts: Hosts = None,
+    every: Every = False,
+    selector: Selector = None,
+    timeout: Timeout = USUAL_TIMEOUT,
+    reason: Reason = "",
+) -> None:
     """Drain hosts and take them out of the pool. No policy, hook or webhook switches them until `unpark`."""
-    request(settings, "park", hosts, timeout, reason)
+    request(settings, "park", chosen(settings, hosts, every, selector), timeout, reason)

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.cli.common.options import AsManifests, DryRun, Hosts, timeout_seconds, with_settings
+from kpssh.cli.common.options import AsManifests, DryRun, timeout_seconds, with_settings
 from kpssh.cli.common.output import note, outcomes
+from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
 @with_settings()
 def rm(
     settings: "Settings",
-    hosts: Hosts,
+    hosts: Hosts = None,
+    every: Every = False,
+    selector: Selector = None,
     force: Annotated[
         bool, typer.Option("--force", help="Forget a host though `leave` cannot run or a switching is due.")
     ] = False,
@@ -34,10 +37,11 @@ def rm(
     from kpssh.console.snapshot import open_console
 
     wait = timeout_seconds(timeout)
+    names = chosen(settings, hosts, every, selector)
 
     async def run() -> None:
         async with open_console(settings) as console:
-            removal = Removal(console, hosts, outcomes(dry_run, aside=bool(output)), note)
+            removal = Removal(console, names, outcomes(dry_run, aside=bool(output)), note)
             if output:
                 typer.echo(to_yaml(removal.manifests()), nl=False)
             if dry_run:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.cli.common.options import OPERATOR, Hosts, Reason, with_settings
+from kpssh.cli.common.options import OPERATOR, Reason, with_settings
+from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
@@ -22,10 +23,13 @@ Force = Annotated[
 @with_settings(role=OPERATOR)
 def sleep(
     settings: "Settings",
-    hosts: Hosts,
+    hosts: Hosts = None,
+    every: Every = False,
+    selector: Selector = None,
     timeout: Timeout = USUAL_TIMEOUT,
     force: Force = False,
     reason: Reason = "",
 ) -> None:
     """Drain, halt and power off hosts. They stay off until `kpssh host auto` or `wake`."""
-    request(settings, "force-sleep" if force else "sleep", hosts, timeout, reason)
+    names = chosen(settings, hosts, every, selector, lambda host: host.spec.power)
+    request(settings, "force-sleep" if force else "sleep", names, timeout, reason)

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.cli.common.options import Hosts, with_settings
+from kpssh.cli.common.options import with_settings
+from kpssh.cli.host._choice import Every, Hosts, Selector
 from kpssh.cli.host._each import ClassName, Parked, each_host
 
 if TYPE_CHECKING:
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
 @with_settings()
 def uninstall(
     settings: "Settings",
-    hosts: Hosts,
+    hosts: Hosts = None,
+    every: Every = False,
+    selector: Selector = None,
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the one that is installed, or the class's.")
     ] = None,
@@ -26,4 +29,12 @@ def uninstall(
     A host is parked meanwhile, and then returns to the pool, cold. To keep it out, park it first and
     add --parked. If this is interrupted, run it again.
     """
-    each_host(settings, hosts, class_name, parked, lambda upkeep, name: upkeep.uninstall(name, profile))
+    each_host(
+        settings,
+        hosts,
+        every,
+        selector,
+        class_name,
+        parked,
+        lambda upkeep, name: upkeep.uninstall(name, profile),
+    )

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kpssh.cli.common.options import OPERATOR, Hosts, with_settings
+from kpssh.cli.common.options import OPERATOR, with_settings
+from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
@@ -10,9 +11,23 @@ if TYPE_CHECKING:
 
 
 @with_settings(role=OPERATOR)
-def unpark(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT) -> None:
+def unpark(
+    settings: "Settings",
+    hosts: Hosts = None,
+    every: Every = False,
+    selector: Selector = None,
+    timeout: Timeout = USUAL_TIMEOUT,
+) -> None:
     """Lift your park of hosts, and wait for the probe to admit them.
 
     Where you have none, it lifts the park that a hook or an interrupted command has left.
     """
-    request(settings, "unpark", hosts, timeout)
+    # Only naming a host lifts somebody else's park.
+    names = chosen(
+        settings,
+        hosts,
+        every,
+        selector,
+        lambda host: any(hold.owner == "manual" for hold in host.holds.parks),
+    )
+    request(settings, "unpark", names, timeout)

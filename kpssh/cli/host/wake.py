@@ -1,8 +1,10 @@
 """`kpssh host wake`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from kpssh.cli.common.options import OPERATOR, Hosts, Reason, with_settings
+from kpssh.api.errors import KpsshError
+from kpssh.cli.common.options import OPERATOR, Reason, flag, timeout_seconds, with_settings
+from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
@@ -10,6 +12,20 @@ if TYPE_CHECKING:
 
 
 @with_settings(role=OPERATOR)
-def wake(settings: "Settings", hosts: Hosts, timeout: Timeout = USUAL_TIMEOUT, reason: Reason = "") -> None:
-    """Power hosts on, and wait until they are in the pool. They stay on until `kpssh host auto`."""
-    request(settings, "wake", hosts, timeout, reason)
+def wake(
+    settings: "Settings",
+    hosts: Hosts = None,
+    every: Every = False,
+    selector: Selector = None,
+    timeout: Timeout = USUAL_TIMEOUT,
+    reason: Reason = "",
+    lasts: Annotated[str | None, flag("DURATION", "End the request after this long.", "--for")] = None,
+) -> None:
+    """Power hosts on, and wait until they are in the pool.
+
+    They stay on until `kpssh host auto`, or for as long as --for says.
+    """
+    if lasts is not None and not timeout_seconds(lasts, "--for"):
+        raise KpsshError("--for must be more than 0s")
+    names = chosen(settings, hosts, every, selector, lambda host: host.spec.power)
+    request(settings, "wake", names, timeout, reason, lasts)

@@ -37,7 +37,7 @@ _JOINED = Goal(Aim.ON, "Joined", "it is joined, or has yet to finish leaving")
 def goal(view: PowerView) -> Goal:
     """A pause keeps a host on, and with `all` it keeps a sleeper off. It never overrides a request."""
     found, pause = _unpaused_goal(view), view.pause
-    if pause is None or found.request:
+    if pause is None or found.request or found.by_person:
         return found
     is_off = view.status.step is PowerStep.OFF
     is_held = (found.aim is Aim.ON and pause.all) if is_off else (found.aim is Aim.OFF or found.idle)
@@ -83,6 +83,9 @@ def _unpaused_goal(view: PowerView) -> Goal:
 def _requested(hold: Hold) -> Goal:
     if hold.request not in REQUESTS:
         return Goal(Aim.HOLD, "BadRequest", f"the power-request annotation takes {', '.join(REQUESTS)}")
+    if hold.borrows:
+        # This is no `wake`, which would cycle a host that is silent.
+        return Goal(Aim.ON, "Borrowed", f"it is needed by {hold}", by_person=True)
     aim = Aim.ON if hold.request == WAKE else Aim.OFF
     return Goal(
         aim, "Requested", f"{hold.request} was requested by {hold}", hold.request, hold.owner, hold.by_person

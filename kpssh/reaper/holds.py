@@ -1,0 +1,55 @@
+"""Lifts the holds that were placed for a limited time."""
+
+from kpssh.api import holds
+from kpssh.api.base import Json
+from kpssh.api.holds import Hold
+from kpssh.api.host import SSHHost
+from kpssh.api.values.clock import monotonic
+from kpssh.api.values.duration import seconds
+from kpssh.fleet.runtime.manager import Manager, forever
+from kpssh.kube.queue import WorkQueue, soonest
+from kpssh.kube.writes import update
+
+
+class LapsingHolds:
+    """Each is timed from when this leader first saw it, so a wrong clock anywhere cannot end one early."""
+
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+        self._due: dict[str, dict[Hold, float]] = {}
+        self._queue = WorkQueue("holds", self._reconcile)
+
+    async def run(self) -> None:
+        async with self._queue:
+            with self._manager.caches.hosts.on_change(self._host_changed):
+                await forever()
+
+    def _host_changed(self, old: SSHHost | None, new: SSHHost | None) -> None:
+        if (host := new or old) is None:
+            return
+        known, is_ours = self._due.pop(host.name, {}), host.segment == self._manager.settings.segment
+        if new and is_ours and (timed := [hold for hold in new.holds.requests if hold.lasts]):
+            self._due[host.name] = {
+                hold: known.get(hold) or monotonic() + seconds(hold.lasts) for hold in timed if hold.lasts
+            }
+            self._queue.add(host.name)
+
+    async def _reconcile(self, name: str) -> float | None:
+        due, host = self._due.get(name, {}), self._manager.caches.hosts.get(name)
+        for hold in [hold for hold, moment in due.items() if moment <= monotonic()]:
+            if host:
+                host = await self._lift(host, hold)
+        return soonest(*(left for moment in due.values() if (left := moment - monotonic()) > 0))
+
+    async def _lift(self, host: SSHHost, hold: Hold) -> SSHHost:
+        def lifted(now: SSHHost) -> Json | None:
+            stands = hold in now.holds.requests
+            return (
+                {"metadata": {"annotations": holds.lifting(hold.owner, now.annotations)}} if stands else None
+            )
+
+        after = await update(self._manager.kube, host, lifted)
+        self._manager.events.normal(
+            host, "HoldLapsed", f"the request by {hold} has lapsed after {hold.lasts}"
+        )
+        return after
