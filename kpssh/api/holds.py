@@ -136,11 +136,13 @@ class Holds:
 _NONE = Holds()
 
 
+def _rank(hold: Hold) -> tuple[bool, bool, bool, bool, str]:
+    is_forced = hold.owner == MANUAL and hold.request == FORCE_SLEEP
+    return hold.owner not in _COMMANDS, not is_forced, not hold.borrows, not hold.by_person, hold.owner
+
+
 def combine(holds: Iterable[Hold]) -> Holds:
-    ranked = sorted(
-        holds,
-        key=lambda hold: (hold.owner not in _COMMANDS, not hold.borrows, not hold.by_person, hold.owner),
-    )
+    ranked = sorted(holds, key=_rank)
     if not ranked:
         return _NONE
     return Holds(tuple(hold for hold in ranked if hold.park), tuple(hold for hold in ranked if hold.request))

@@ -10,7 +10,8 @@ from kpssh.api.transitions import is_claimable
 from kpssh.api.values.duration import utcnow
 from kpssh.console.keys import revoke_key
 from kpssh.console.removal import Removal
-from kpssh.console.setup import public_key_of
+from kpssh.console.rotation import CURRENT, NEXT, PREVIOUS
+from kpssh.console.setup import public_key
 from kpssh.console.snapshot import Console
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.planner.state.offers import offer
@@ -87,7 +88,11 @@ async def _revoke(manager: Manager, host: SSHHost) -> str | None:
         return "its Secret is gone"
     try:
         async with manager.access() as access:
-            await revoke_key(access, host, public_key_of(secret))
+            # During a rotation it may have any of these. The connection outlasts their removal.
+            for key in filter(None, map(secret.value, (NEXT, PREVIOUS, CURRENT))):
+                await revoke_key(
+                    access, host, public_key(key, secret.value("passphrase"), f"Secret {secret.key}")
+                )
     except SSHError as error:
         return str(error)
     return None

@@ -8,7 +8,9 @@
 
 import asyncio
 import base64
+import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from kpssh.api import names
@@ -17,9 +19,10 @@ from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.console import keys
 from kpssh.console.borrowing import Borrower
-from kpssh.console.setup import public_key
+from kpssh.console.setup import public_key, public_key_of
 from kpssh.console.words import counted, some
-from kpssh.ssh import AuthFailed, Connections, Login
+from kpssh.kube.client import Kube, path_of
+from kpssh.ssh import AuthFailed, BadKey, Connections, Login
 from kpssh.ssh.keys import load_private_key, new_private_key
 
 CURRENT, NEXT, PREVIOUS = "privateKey", "nextPrivateKey", "previousPrivateKey"
@@ -33,11 +36,14 @@ _MANAGERS = {
 _LOGIN_TIMEOUT = 20
 
 
-def managed_by(secret: Secret) -> str | None:
+async def managed_by(kube: Kube, secret: Secret) -> str | None:
     """What would put the old key back, if kpssh wrote a new one."""
+    fields = (await kube.request("GET", path_of(secret)))["metadata"].get("managedFields", ())
+    writers = [each["manager"] for each in fields if f"f:{CURRENT}" in each["fieldsV1"].get("f:data", ())]
+    tools = [each for each in writers if not re.match("kpssh|kubectl-(create|edit|patch|replace)", each)]
     marks = {**secret.labels, **secret.annotations}
     owners = [f"a {each.kind}" for each in secret.metadata.owner_references]
-    return min(owners or [name for mark, name in _MANAGERS.items() if mark in marks], default=None)
+    return min(owners or [name for mark, name in _MANAGERS.items() if mark in marks] or tools, default=None)
 
 
 class Rotation:
@@ -54,7 +60,7 @@ class Rotation:
         self._slots = asyncio.Semaphore(parallel)
 
     async def run(self) -> None:
-        name, manager = self._secret.name, managed_by(self._secret)
+        name, manager = self._secret.name, await managed_by(self._kube, self._secret)
         if self._secret.value("certificate"):
             raise KpsshError(
                 f"Secret {name} has a certificate, so its hosts trust a CA; have the CA sign a new key, "
@@ -62,7 +68,7 @@ class Rotation:
             )
         if not self._hosts():
             raise KpsshError(f"no host uses Secret {name}")
-        self._public(CURRENT)
+        self._refuse_a_lockout()
         if PREVIOUS not in self._secret.data:
             if manager:
                 raise KpsshError(
@@ -73,6 +79,23 @@ class Rotation:
             await self._hand_out()
         await self._retire(manager)
 
+    def _refuse_a_lockout(self) -> None:
+        caches, own = self._borrower.manager.caches, self._secret
+        old = self._public(PREVIOUS if PREVIOUS in own.data else CURRENT)
+        if PREVIOUS in own.data and old == self._public(CURRENT):
+            raise KpsshError(
+                f"{CURRENT} and {PREVIOUS} in Secret {own.name} are the same key; make {CURRENT} a new one"
+            )
+        # A bastion may be one of the hosts, under another address.
+        for name in {host.spec.jump.ssh_key_secret_ref.name for host in caches.hosts if host.spec.jump} - {
+            own.name
+        }:
+            with suppress(BadKey):
+                if (other := caches.secrets.get(name)) and public_key_of(other) == old:
+                    raise KpsshError(
+                        f"Secret {name} has the same key, for a bastion; give that a key of its own first"
+                    )
+
     async def _hand_out(self) -> None:
         if NEXT not in self._secret.data:
             await self._write({NEXT: base64.b64encode(new_private_key()).decode()})
@@ -82,9 +105,9 @@ class Rotation:
             await self._add(host, CURRENT, NEXT)
             return "it accepts the new key"
 
-        if len(await self._on_each(hosts := self._hosts(), add)) == len(hosts) and any(
-            map(self._edits, hosts)
-        ):
+        # The rest wait until the Secret has switched: `harden` would take the old key off them too soon.
+        hosts = [host for host in self._hosts() if self._edits(host)]
+        if hosts and len(await self._on_each(hosts, add)) == len(hosts):
             raise KpsshError(
                 "no host has taken the new key, so the old one stays; mend that, and run this again"
             )
@@ -111,7 +134,8 @@ class Rotation:
             self._say(f"Every host has the new key. Now remove {PREVIOUS} from the Secret's source.")
             return
         await self._write({PREVIOUS: None})
-        self._say(f"The key is replaced on {counted(len(self._hosts()), 'host')}. Back the Secret up again.")
+        self._say(f"The key is replaced on {counted(len(self._hosts()), 'host')}.")
+        self._say("Now update every copy of the Secret, such as a backup: the old one opens no host.")
 
     def _hosts(self) -> list[SSHHost]:
         hosts = sorted(self._borrower.manager.caches.hosts, key=lambda host: host.name)

@@ -56,12 +56,13 @@ def changes(
     if not by_person and (declined := overruled(host, action)):
         raise declined
     if action != holds.WAKE and (first := host.holds.request) and first.owner not in (MANUAL, WEBHOOK):
-        advice = (
-            f"that lapses {first.lasts} after its end"
-            if first.borrows
-            else "if that has ended, run `kpssh host unpark`"
-        )
-        raise Declined(f"{first} holds host {host.name} awake; {advice}")
+        held = f"{first} holds host {host.name} awake"
+        if not first.borrows:
+            raise Declined(f"{held}; if that has ended, run `kpssh host unpark`")
+        if action != holds.FORCE_SLEEP:
+            raise Declined(
+                f"{held}; wait for it, or stop it. If it has died, its hold lapses within {first.lasts}"
+            )
     owner = MANUAL if by_person else WEBHOOK
     hold = Hold(owner=owner, actor=actor, reason=reason, request=action, id=secrets.token_hex(4), lasts=lasts)
     return holds.placing(hold, annotations)

@@ -1,6 +1,6 @@
 """Lifts the holds that were placed for a limited time."""
 
-from kpssh.api import holds
+from kpssh.api import holds, names
 from kpssh.api.base import Json
 from kpssh.api.holds import Hold
 from kpssh.api.host import SSHHost
@@ -33,9 +33,13 @@ class LapsingHolds:
                 hold: known.get(hold) or monotonic() + seconds(hold.lasts) for hold in timed if hold.lasts
             }
             self._queue.add(host.name)
+        if new and is_ours and _leftover(new):
+            self._queue.add(host.name)
 
     async def _reconcile(self, name: str) -> float | None:
         due, host = self._due.get(name, {}), self._manager.caches.hosts.get(name)
+        if host:
+            host = await update(self._manager.kube, host, _leftover)
         for hold in [hold for hold, moment in due.items() if moment <= monotonic()]:
             if host:
                 host = await self._lift(host, hold)
@@ -53,3 +57,11 @@ class LapsingHolds:
             host, "HoldLapsed", f"the request by {hold} has lapsed after {hold.lasts}"
         )
         return after
+
+
+def _leftover(host: SSHHost) -> Json | None:
+    """Removes the time of a request that kubectl has ended or replaced, so no later one gets it."""
+    record, request = (host.annotations.get(key) for key in (names.POWER_REQUEST_FOR, names.POWER_REQUEST))
+    if record is None or record.startswith(f"{request} for "):
+        return None
+    return {"metadata": {"annotations": {names.POWER_REQUEST_FOR: None}}}

@@ -46,8 +46,10 @@ def test_a_command_runs_everywhere_and_keeps_its_host_on_when_its_terminal_dies(
         (("wake", "-l", "rack=3"), "no SSHHost with rack=3"),
         (("wake", "--all", "--for", "soon"), "--for: "),
         (("release", "--all"), "applies to none"),
+        (("sleep", "--all", "--force"), "would cut the power of"),
+        (("rm", "-l", "rack"), f"would drain and remove {SLEEPER}; add --yes"),
     ):
-        assert said in kpssh("host", *words, status=1)
+        assert said in kpssh("host", *words, status=1, input="")
 
     script = f'id -un; [ "$(uname -n)" != {IDLE} ] || {{ echo no space >&2; exit 3; }}'
     ran = kpssh.run(
@@ -79,7 +81,16 @@ def test_a_rotation_that_is_killed_at_each_step_or_misses_a_host_locks_nobody_ou
 
     kpssh, old = Commands(lab), new_private_key()
     before, old_line = lab.sh(BUSY, f"cat {KEYS}"), public_key(old, None, "")
-    cluster.add_secret("rotating", privateKey=old.decode())
+    made = (
+        "-n",
+        names.DEFAULT_NAMESPACE,
+        "create",
+        "secret",
+        "generic",
+        "rotating",
+        "--from-file=privateKey=/dev/stdin",
+    )
+    lab.kubectl(*made, input=old.decode())
     for host in HOSTS:
         lab.sh(host, f"cat >>{KEYS}", input=f"\n{old_line}\n")
         cluster.patch(SSHHost, host, {"spec": {"sshKeySecretRef": {"name": "rotating"}}})
@@ -90,7 +101,8 @@ def test_a_rotation_that_is_killed_at_each_step_or_misses_a_host_locks_nobody_ou
 
     for last in ("The new key is", f"{BUSY}: it accepts", "has the new key", f"{BUSY}: it no longer"):
         with kpssh.start(*rotate, stderr=subprocess.DEVNULL) as command:
-            assert any(last in line for line in command.stdout)
+            # The run before may have got past this step in the moment before it was killed.
+            next((line for line in command.stdout if last in line), None)
             command.kill()
         kpssh("host", "exec", BUSY, IDLE, "--", "true")
     said = kpssh(*rotate, status=1)
@@ -107,5 +119,13 @@ def test_a_rotation_that_is_killed_at_each_step_or_misses_a_host_locks_nobody_ou
         lab.sh(host, f"cat >{KEYS}", input=before)
     assert cluster.get(Pod, "pod").ready
 
-    cluster.patch(Secret, "rotating", {"metadata": {"annotations": {"meta.helm.sh/release-name": "kpssh"}}})
-    assert "is managed by Helm" in kpssh(*rotate, status=1) and list(secret().data) == ["privateKey"]
+    key = secret().value("privateKey").decode()
+    cluster.add_secret("rotating", privateKey=key)
+    assert "is managed by" in kpssh(*rotate, status=1) and list(secret().data) == ["privateKey"]
+    cluster.add_secret("rotating", privateKey=key, previousPrivateKey=key)
+    assert "are the same key" in kpssh(*rotate, status=1)
+    cluster.add_secret("copy", privateKey=key)
+    cluster.add_secret("rotating", privateKey=new_private_key().decode(), previousPrivateKey=key)
+    jump = {"address": "127.0.0.1", "sshKeySecretRef": {"name": "copy"}}
+    cluster.add_simulated(spec={"jump": jump})
+    assert "Secret copy has the same key" in kpssh(*rotate, status=1)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from kpssh.cli.common.options import OPERATOR, Reason, with_settings
-from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
+from kpssh.cli.host._choice import Every, Hosts, Selector, Yes, chosen
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
@@ -16,8 +16,15 @@ def park(
     hosts: Hosts = None,
     every: Every = False,
     selector: Selector = None,
+    yes: Yes = False,
     timeout: Timeout = USUAL_TIMEOUT,
     reason: Reason = "",
 ) -> None:
     """Drain hosts and take them out of the pool. No policy, hook or webhook switches them until `unpark`."""
-    request(settings, "park", chosen(settings, hosts, every, selector), timeout, reason)
+    request(
+        settings,
+        "park",
+        chosen(settings, hosts, every, selector, ask=None if yes else "drain"),
+        timeout,
+        reason,
+    )

@@ -6,7 +6,7 @@ import typer
 
 from kpssh.cli.common.options import AsManifests, DryRun, timeout_seconds, with_settings
 from kpssh.cli.common.output import note, outcomes
-from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
+from kpssh.cli.host._choice import Every, Hosts, Selector, Yes, chosen
 
 if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
@@ -18,6 +18,7 @@ def rm(
     hosts: Hosts = None,
     every: Every = False,
     selector: Selector = None,
+    yes: Yes = False,
     force: Annotated[
         bool, typer.Option("--force", help="Forget a host though `leave` cannot run or a switching is due.")
     ] = False,
@@ -37,7 +38,7 @@ def rm(
     from kpssh.console.snapshot import open_console
 
     wait = timeout_seconds(timeout)
-    names = chosen(settings, hosts, every, selector)
+    names = chosen(settings, hosts, every, selector, ask=None if yes or dry_run else "drain and remove")
 
     async def run() -> None:
         async with open_console(settings) as console:

@@ -8,6 +8,7 @@ from kpssh.cli.host._choice import Every, Hosts, Selector, chosen
 from kpssh.cli.host._request import USUAL_TIMEOUT, Timeout, request
 
 if TYPE_CHECKING:
+    from kpssh.api.host import SSHHost
     from kpssh.fleet.runtime.settings import Settings
 
 
@@ -27,5 +28,11 @@ def wake(
     """
     if lasts is not None and not timeout_seconds(lasts, "--for"):
         raise KpsshError("--for must be more than 0s")
-    names = chosen(settings, hosts, every, selector, lambda host: host.spec.power)
+
+    def applies(host: "SSHHost") -> bool:
+        """A timed request would replace a person's standing one, which would then be lost."""
+        standing = any(not hold.lasts for hold in host.holds.requests if hold.by_person)
+        return bool(host.spec.power) and not host.holds.blocker and not (lasts and standing)
+
+    names = chosen(settings, hosts, every, selector, applies)
     request(settings, "wake", names, timeout, reason, lasts)

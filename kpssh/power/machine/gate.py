@@ -14,7 +14,7 @@ from kpssh.api.power import PowerState, PowerStep, Purpose
 from kpssh.api.values.duration import seconds
 from kpssh.fleet.observation import Observation, Presence
 from kpssh.power.machine import neighbours, proof
-from kpssh.power.machine.policy import Aim, Goal
+from kpssh.power.machine.policy import BORROWED, Aim, Goal
 from kpssh.power.machine.steps import HALT_FAILURES, Decision, Do, Wait, fault_state, show
 from kpssh.power.machine.view import FRESH, PowerView
 from kpssh.power.outlets import Evidence, Fault
@@ -243,7 +243,8 @@ def _silence_needed(case: Case) -> float | None:
         needed = power.boot_timeout
     else:
         made = (status.recoveries or 0) - (status.step is PowerStep.FORCING)
-        may_recover = goal.aim is not Aim.HOLD and not case.view.pause and made < MOST_RECOVERIES
+        is_left_alone = goal.aim is Aim.HOLD or goal.reason == BORROWED or case.view.pause
+        may_recover = not is_left_alone and made < MOST_RECOVERIES
         needed = power.recover_after if may_recover else None
     return None if needed is None else seconds(needed)
 

@@ -31,6 +31,7 @@ class Goal:
     idle: bool = False
 
 
+BORROWED = "Borrowed"
 _JOINED = Goal(Aim.ON, "Joined", "it is joined, or has yet to finish leaving")
 
 
@@ -85,7 +86,7 @@ def _requested(hold: Hold) -> Goal:
         return Goal(Aim.HOLD, "BadRequest", f"the power-request annotation takes {', '.join(REQUESTS)}")
     if hold.borrows:
         # This is no `wake`, which would cycle a host that is silent.
-        return Goal(Aim.ON, "Borrowed", f"it is needed by {hold}", by_person=True)
+        return Goal(Aim.ON, BORROWED, f"it is needed by {hold}", by_person=True)
     aim = Aim.ON if hold.request == WAKE else Aim.OFF
     return Goal(
         aim, "Requested", f"{hold.request} was requested by {hold}", hold.request, hold.owner, hold.by_person

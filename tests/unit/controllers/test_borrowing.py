@@ -13,7 +13,6 @@ from kpssh.fleet.runtime.manager import open_manager
 from kpssh.fleet.runtime.settings import Settings
 from kpssh.kube.client import Kube
 from kpssh.power import requests
-from tests.support.api import eventually
 from tests.support.memory.power import hang, wait_power
 from tests.support.memory.transport import Transport
 
@@ -84,16 +83,20 @@ def test_nothing_that_someone_holds_down_is_woken_and_no_silent_host_is_cut(clus
     parked, held, silent = sleepers
     cluster.annotate(SSHHost, parked, {names.MAINTENANCE: "manual: lid off"})
     cluster.annotate(SSHHost, held, requests.changes(cluster.host(held), "sleep", False, "on battery"))
+    cluster.patch(SSHHost, silent, {"spec": {"power": {"recoverAfter": "2m"}}})
     task, _ = borrow([silent], 600)
     cluster.wait_state(silent, "Available")
     cluster.sleep(5)
     hang(cluster, silent)
     cluster.sleep(5)
     second, _ = borrow(sleepers, 1)
-    eventually(task.done, 700)
+    cluster.sleep(500)
     lid, battery, gone = second.result()
     assert "lid off" in lid and "on battery" in battery and gone
-    assert powered_on(cluster) == 1 and cluster.host(silent).state == "Unhealthy"
+    assert powered_on(cluster) == 1 and cluster.host(silent).state == "Unhealthy" and not task.done()
+    cluster.annotate(SSHHost, silent, requests.changes(cluster.host(silent), "force-sleep", True))
+    wait_power(cluster, "Off", silent)
+    assert not task.done()
 
 
 def test_a_timed_wake_lapses_and_a_later_request_by_kubectl_does_not(cluster, sleepers):
@@ -106,4 +109,6 @@ def test_a_timed_wake_lapses_and_a_later_request_by_kubectl_does_not(cluster, sl
     assert cluster.host(timed).state == "Available"
     wait_power(cluster, "Off", timed)
     asked = [cluster.host(host).annotations.get(names.POWER_REQUEST) for host in sleepers]
-    assert asked == [None, "sleep", "wake"]
+    assert (
+        asked == [None, "sleep", "wake"] and names.POWER_REQUEST_FOR not in cluster.host(replaced).annotations
+    )
