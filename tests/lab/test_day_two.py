@@ -106,7 +106,7 @@ def test_a_rotation_that_is_killed_at_each_step_or_misses_a_host_locks_nobody_ou
             command.kill()
         kpssh("host", "exec", BUSY, IDLE, "--", "true")
     said = kpssh(*rotate, status=1)
-    assert f"unfinished on {IDLE} and {SLEEPER}" in said and "give --old-key remove" in said
+    assert f"unfinished on {IDLE}, {SLEEPER}." in said and "give --old-key remove" in said
 
     rack.ask(None, SLEEPER)
     assert f"{SLEEPER}: 1\n" in kpssh("host", "exec", SLEEPER, "--", "grep", "-c", "kpssh$", KEYS)

@@ -112,6 +112,7 @@ def test_a_wrong_outlet_is_never_cut_unattended_and_a_cycle_restores_it_with_no_
     assert "WrongOutlet" in rack.finish(rack.command("cycle", first), 1)
 
     # From here on the switch can tell nothing, and the two hosts' outlets are crossed.
+    true_outlet = eventually(lambda: rack.power(second).proved_outlet)
     power.stop()  # it keeps the table for a few seconds
     rack.switch.serve_table(False)
     rack.switch.serve_draw(False)
@@ -121,7 +122,8 @@ def test_a_wrong_outlet_is_never_cut_unattended_and_a_cycle_restores_it_with_no_
     assert "kpssh host cycle" in rack.wait("On", first, second, reason="Unproved").message
     assert f"kpssh host cycle {first} {second}" in cluster.kpssh("doctor") and rack.switch.journal() == []
     rack.finish(rack.command("cycle", first, second), 1)
-    assert [rack.power(host).proved_by for host in (first, second)] == [None, None]
+    # The first cycle cuts the second host, which may then give up its own, and keep its proof of outlet 2.
+    assert rack.power(first).proved_outlet is None and rack.power(second).proved_outlet in (None, true_outlet)
     assert all(map(rack.switch.is_on, hosts))
 
     for host in (first, second):
