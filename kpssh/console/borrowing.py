@@ -8,7 +8,6 @@ from itertools import count
 
 from kpssh.api import holds
 from kpssh.api.base import Json
-from kpssh.api.core import Secret
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.api.power import CHECKING, PowerState
@@ -116,9 +115,7 @@ async def open_borrower(
 ) -> AsyncIterator[Borrower]:
     holds.check_reason(reason)
     async with open_manager("cli", settings) as manager:
-        # A watch would retry a permission error for ever, so test the permission with one list first.
-        await manager.kube.list(Secret, settings.pool_namespace, fields="metadata.name=kpssh")
-        await manager.caches.sync(manager.caches.secrets, manager.caches.hosts, manager.caches.nodes)
+        await manager.sync_for_logins()
         own, actor = secrets.token_hex(4), await manager.kube.whoami()
         hold = holds.Hold(
             owner=holds.BORROWER + own, actor=actor, reason=reason, request=holds.WAKE, id=own, lasts=LASTS

@@ -10,7 +10,6 @@ from contextlib import asynccontextmanager
 
 from kpssh.api import holds, transitions
 from kpssh.api.base import Json
-from kpssh.api.core import Secret
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import ZOMBIE, HostStatus, SSHHost
 from kpssh.api.nodeclass import SSHNodeClass
@@ -167,8 +166,6 @@ async def open_upkeep(settings: Settings, class_name: str | None, parked_too: bo
         classes = [each for each in await manager.kube.list(SSHNodeClass) if class_name in (None, each.name)]
         if class_name and not classes:
             raise KpsshError(f"SSHNodeClass {class_name} does not exist")
-        # A watch would retry a permission error for ever, so test the permission with one list first.
-        await manager.kube.list(Secret, settings.pool_namespace, fields="metadata.name=kpssh")
-        await manager.caches.sync(manager.caches.secrets, manager.caches.hosts, manager.caches.nodes)
+        await manager.sync_for_logins()
         async with manager.access() as access:
             yield Upkeep(manager, access, classes, parked_too, await manager.kube.whoami())

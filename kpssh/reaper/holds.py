@@ -27,22 +27,25 @@ class LapsingHolds:
     def _host_changed(self, old: SSHHost | None, new: SSHHost | None) -> None:
         if (host := new or old) is None:
             return
-        known, is_ours = self._due.pop(host.name, {}), host.segment == self._manager.settings.segment
-        if new and is_ours and (timed := [hold for hold in new.holds.requests if hold.lasts]):
-            self._due[host.name] = {
-                hold: known.get(hold) or monotonic() + seconds(hold.lasts) for hold in timed if hold.lasts
-            }
-            self._queue.add(host.name)
-        if new and is_ours and _leftover(new):
-            self._queue.add(host.name)
+        known = self._due.pop(host.name, {})
+        if new is None or not self._manager.in_segment(new):
+            return
+        due = {
+            hold: known.get(hold) or monotonic() + seconds(hold.lasts)
+            for hold in new.holds.requests
+            if hold.lasts
+        }
+        if due or _leftover(new):
+            self._due[new.name] = due
+            self._queue.add(new.name)
 
     async def _reconcile(self, name: str) -> float | None:
-        due, host = self._due.get(name, {}), self._manager.caches.hosts.get(name)
-        if host:
-            host = await update(self._manager.kube, host, _leftover)
+        if (host := self._manager.caches.hosts.get(name)) is None:
+            return None
+        due = self._due.get(name, {})
+        host = await update(self._manager.kube, host, _leftover)
         for hold in [hold for hold, moment in due.items() if moment <= monotonic()]:
-            if host:
-                host = await self._lift(host, hold)
+            host = await self._lift(host, hold)
         return soonest(*(left for moment in due.values() if (left := moment - monotonic()) > 0))
 
     async def _lift(self, host: SSHHost, hold: Hold) -> SSHHost:

@@ -14,6 +14,7 @@ from typing import Any
 from prometheus_client import Gauge
 
 from kpssh.api import names
+from kpssh.api.core import Secret
 from kpssh.api.host import SSHHost
 from kpssh.api.values.clock import monotonic
 from kpssh.fleet.access import Access
@@ -48,6 +49,12 @@ class Manager:
 
     def in_segment(self, host: SSHHost) -> bool:
         return host.segment == self.settings.segment
+
+    async def sync_for_logins(self) -> None:
+        """Loads what a command needs in order to log in to hosts, and to judge what it finds there."""
+        # A watch would retry a permission error for ever, so test the permission with one list first.
+        await self.kube.list(Secret, self.settings.pool_namespace, fields="metadata.name=kpssh")
+        await self.caches.sync(self.caches.secrets, self.caches.hosts, self.caches.nodes)
 
     def access(self, on_lost: Callable[[str], None] | None = None) -> Access:
         """Use it with `async with`, once `caches.secrets` has synced."""
