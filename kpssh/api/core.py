@@ -25,6 +25,7 @@ class NodeAddress(Model):
 
 class NodeInfo(Model):
     boot_id: str = ""
+    kubelet_version: str = ""
 
 
 class NodeStatus(Conditioned):

@@ -29,7 +29,7 @@ BORROWER = "command-"
 RELEASE, LAPSED = "release", "adoption"
 # These give an adopted worker back. kpssh lifts LAPSED by itself, once the worker can be adopted again.
 RELEASING = (DRAIN, RELEASE, LAPSED)
-POWER, HOOK, WEBHOOK = AUTOMATION = ("power", "hook", "webhook")
+POWER, HOOK, WEBHOOK, MAINTAINER = AUTOMATION = ("power", "hook", "webhook", "kpssh-maintenance")
 # The hold of a running command outranks every earlier request for that host.
 _COMMANDS = (UPKEEP, *RELEASING)
 _DESCRIPTIONS = {
@@ -41,6 +41,7 @@ _DESCRIPTIONS = {
     LAPSED: "the end of its adoption",
     POWER: "`kpssh power`",
     HOOK: "a hook",
+    MAINTAINER: "its maintenance",
     WEBHOOK: "the webhook API",
 }
 
@@ -136,9 +137,10 @@ class Holds:
 _NONE = Holds()
 
 
-def _rank(hold: Hold) -> tuple[bool, bool, bool, bool, str]:
+def _rank(hold: Hold) -> tuple[list[bool], str]:
     is_forced = hold.owner == MANUAL and hold.request == FORCE_SLEEP
-    return hold.owner not in _COMMANDS, not is_forced, not hold.borrows, not hold.by_person, hold.owner
+    merits = hold.owner in _COMMANDS, is_forced, hold.borrows, hold.by_person, hold.owner != MAINTAINER
+    return [not each for each in merits], hold.owner
 
 
 def combine(holds: Iterable[Hold]) -> Holds:
@@ -185,8 +187,8 @@ def _parsed(key: str, value: str) -> Hold:
         if value in ("", WEBHOOK) or value.startswith(f"{MANUAL}: "):
             return Hold(owner=MANUAL, reason=value.removeprefix(f"{MANUAL}: "), park=True)
         return Hold(owner=value, park=True)
-    # The power process's own hold is never stored here.
-    owner = MANUAL if key == names.HOLD + POWER else key.removeprefix(names.HOLD)
+    # The holds of the power process and of maintenance are in the status, and never here.
+    owner = MANUAL if key in (names.HOLD + POWER, names.HOLD + MAINTAINER) else key.removeprefix(names.HOLD)
     try:
         hold = Hold.model_validate_json(value).but(owner=owner)
     except ValidationError:

@@ -19,7 +19,8 @@ from kpssh.api.base import (
     rules,
 )
 from kpssh.api.conditions import Conditioned
-from kpssh.api.holds import POWER, RELEASING, Hold, Holds, combine, stored
+from kpssh.api.holds import MAINTAINER, POWER, RELEASING, WAKE, Hold, Holds, combine, stored
+from kpssh.api.maintenance import Maintenance, MaintenanceFailure, MaintenanceStep, Turn
 from kpssh.api.power import Draw, HostPower, PowerStatus
 from kpssh.api.values.backoff import Backoff
 from kpssh.api.values.identity import Identity
@@ -27,6 +28,7 @@ from kpssh.api.values.quantity import Quantities
 
 ZOMBIE = "Zombie"
 HISTORY_LOST = "HistoryLost"
+SHIM_OUTDATED = "ShimOutdated"
 ADOPTION_PENDING, ADOPTION_REFUSED = "AdoptionPending", "AdoptionRefused"
 DEFAULT_SHIM = "/opt/kpssh/kpssh-shim"
 _ASLEEP = Hold(owner=POWER, park=True)
@@ -140,6 +142,12 @@ class ClaimRef(Model):
     uid: str = ""
 
 
+class UpgradeCheck(Model):
+    edition: str
+    """A digest of the class and the profile that were checked."""
+    failure: Backoff | None = None
+
+
 class Membership(Model):
     profile: str
     """The profile whose `leave` ends this membership."""
@@ -163,6 +171,8 @@ class Membership(Model):
     """`leave` has been tried, and only the API server's refusal keeps the host from being released."""
     address: str | None = None
     """The address that the Node was given."""
+    upgrade: UpgradeCheck | None = None
+    """The check that must pass before the node is drained for a new version or new vars."""
 
 
 class Wanted(Model):
@@ -198,6 +208,8 @@ class HostStatus(Conditioned):
     """`<name>@<version>`. Clear it to run `install` again."""
     installed_vars: str | None = None
     """A digest of the vars that `install` ran with."""
+    kubelet_version: str | None = None
+    """What its Node last reported, unless `install` has run since."""
     bootstrap_token_id: str | None = None
     provider_id: str | None = None
     membership: Membership | None = None
@@ -231,6 +243,12 @@ class HostStatus(Conditioned):
     draw: Draw | None = None
     """What the meter of its outlet has shown. The savings rest on it."""
     power: PowerStatus | None = None
+    maintenance: Maintenance | None = None
+
+    def maintained(self, **changes: object) -> Self:
+        """The status with these fields of `maintenance` changed."""
+        changed = (self.maintenance or Maintenance()).but(**changes)
+        return self.but(maintenance=None if changed == Maintenance() else changed)
 
     def pinning(self, fingerprint: str) -> Self:
         """With another host key it has probably been reinstalled, so `install` runs again."""
@@ -265,12 +283,30 @@ class SSHHost(Resource):
     @property
     def holds(self) -> Holds:
         found = [hold for _, hold in stored(self.annotations)]
+        if (turn := self.turn) and not self.status.claim_ref:
+            own = f"{turn.since:%Y%m%d%H%M%S}"
+            found.append(Hold(owner=MAINTAINER, park=self._is_out_for_maintenance, request=WAKE, id=own))
         return combine([*found, _ASLEEP] if self.status.power and self.status.power.parks else found)
 
     @property
     def parked(self) -> bool:
         power = self.status.power
-        return bool(power and power.parks) or any(hold.park for _, hold in stored(self.annotations))
+        by_status = bool(power and power.parks) or self._is_out_for_maintenance
+        return by_status or any(hold.park for _, hold in stored(self.annotations))
+
+    @property
+    def turn(self) -> Turn | None:
+        """Its maintenance, while that is under way."""
+        return self.status.maintenance.turn if self.status.maintenance else None
+
+    @property
+    def maintenance_failure(self) -> MaintenanceFailure | None:
+        return self.status.maintenance.failure if self.status.maintenance else None
+
+    @property
+    def _is_out_for_maintenance(self) -> bool:
+        turn = self.turn
+        return turn is not None and turn.step is not MaintenanceStep.PROBING and not self.status.claim_ref
 
     @property
     def adopted(self) -> bool:

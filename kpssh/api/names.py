@@ -21,6 +21,8 @@ HOOK_PROOF = f"{GROUP}/hook-proof"
 COPIED_KEY = f"{GROUP}/copied-key"
 # The fingerprint of the key that `key rotate` last finished on this host.
 ROTATED_TO = f"{GROUP}/rotated-to"
+# When a person asked for maintenance outside the window.
+MAINTAIN_REQUEST = f"{GROUP}/maintain-request"
 ABANDON = f"{GROUP}/abandon"
 FINALIZER = f"{GROUP}/termination"
 # The finalizer that keeps an adopted worker's SSHHost until the worker has been given back.

@@ -8,6 +8,7 @@ from kpssh.api import names
 from kpssh.api.base import LabelKey, LabelSelector, Model, Name, NameRef, Resource, digest, keys_match, rules
 from kpssh.api.conditions import Conditioned
 from kpssh.api.host import SSHHost
+from kpssh.api.maintenance import MaintenanceWindow
 from kpssh.api.values.backoff import Backoff
 from kpssh.api.values.duration import Duration
 from kpssh.api.values.quantity import Quantities
@@ -114,6 +115,8 @@ class NodeClassSpec(Model):
     """The `cpu` and `memory` counted for a pod that requests none, while `metrics.k8s.io` has no figure."""
     relieve_above: RelieveAbove | None = None
     """Joins a host of this class for a Node that stays overloaded, and moves a few pods to it."""
+    maintenance: MaintenanceWindow | None = None
+    """When each host in turn is woken or drained, and runs the profile's `maintain`."""
 
 
 class NodeClassStatus(Conditioned):

@@ -87,6 +87,8 @@ class Draw(Model):
 
 # The reason of a status whose new request has not been acted on yet.
 CHECKING = "Checking"
+# The reason of a host that waits for another to be switched off.
+MAX_POWERED = "MaxPowered"
 
 
 class PowerState(StrEnum):

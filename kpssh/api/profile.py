@@ -5,12 +5,12 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field
 
 from kpssh.api import names
-from kpssh.api.base import Model, Resource
+from kpssh.api.base import Model, Resource, digest
 from kpssh.api.host import SSHHost
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.values.duration import Duration, seconds
 
-PhaseName = Literal["install", "join", "leave", "reboot", "poweroff", "uninstall"]
+PhaseName = Literal["fetch", "install", "join", "leave", "maintain", "reboot", "poweroff", "uninstall"]
 PHASES: tuple[PhaseName, ...] = get_args(PhaseName)
 
 Script = Annotated[str, Field(max_length=256 * 1024)]
@@ -18,14 +18,19 @@ Signature = Annotated[str, Field(max_length=16 * 1024)]
 
 
 class Scripts(Model):
+    fetch: Script | None = None
+    """Runs on a joined host before it is drained for an upgrade. It downloads and checks what `install`
+    will need, and changes nothing that is in use."""
     install: Script | None = None
     """Runs when the host lacks this version of the profile, or the vars have changed."""
     join: Annotated[Script, Field(min_length=1)]
     """Runs for every claim."""
     leave: Annotated[Script, Field(min_length=1)]
     """Runs on every release. It must disable the kubelet, so that a reboot does not rejoin."""
+    maintain: Script | None = None
+    """Updates a host that runs no pods. To ask for a reboot, it creates `/run/reboot-required`."""
     reboot: Script | None = None
-    """Repairs a node: schedules a reboot and returns."""
+    """Schedules a reboot and returns."""
     poweroff: Script | None = None
     """Halts the host before its power is cut. In Raw mode the default is a systemd poweroff."""
     uninstall: Script | None = None
@@ -33,18 +38,22 @@ class Scripts(Model):
 
 
 class Signatures(Model):
+    fetch: Signature | None = None
     install: Signature | None = None
     join: Signature | None = None
     leave: Signature | None = None
+    maintain: Signature | None = None
     reboot: Signature | None = None
     poweroff: Signature | None = None
     uninstall: Signature | None = None
 
 
 class Timeouts(Model):
+    fetch: Duration = "10m"
     install: Duration = "10m"
     join: Duration = "5m"
     leave: Duration = "3m"
+    maintain: Duration = "1h"
     reboot: Duration = "1m"
     poweroff: Duration = "1m"
     uninstall: Duration = "10m"
@@ -83,6 +92,11 @@ class SSHJoinProfile(Resource):
 
     def timeout(self, phase: PhaseName) -> float:
         return seconds(getattr(self.spec.timeouts, phase)) or seconds(getattr(Timeouts(), phase))
+
+    def edition(self, node_class: SSHNodeClass) -> str:
+        """A digest that changes with every edit of this profile or of the class."""
+        generations = self.metadata.generation, node_class.metadata.generation
+        return digest([self.release, node_class.vars_digest, *generations])
 
     def is_installed(self, host: SSHHost, node_class: SSHNodeClass) -> bool:
         """Whether `install` can be skipped. karpenter-provider-ssh recorded no vars, so a missing digest

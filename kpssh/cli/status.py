@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
 
 
-_HEADER = ("HOST", "STATE", "FOR", "POWER", "CLASS", "NODE", "PODS", "CPU", "MEMORY", "MESSAGE")
+_HEADER = ("HOST", "STATE", "FOR", "POWER", "CLASS", "NODE", "PODS", "CPU", "MEMORY", "MAINTAINED", "MESSAGE")
 _MOST_ROWS, _LONGEST_CELL = 20, 100
 
 
@@ -86,6 +86,7 @@ def _row(host: dict[str, Any], now: str) -> list[Cell]:
         (f"{cpu['requested']:g}/" * joined + f"{cpu['available']:g}") * bool(cpu["available"]),
         (f"{memory['requested'] / 2**30:.1f}/" * joined + f"{memory['available'] / 2**30:.1f}Gi")
         * bool(memory["available"]),
+        f"{_age(last, now)} ago" if (last := (host["maintenance"] or {}).get("lastTime")) else "",
         host["message"]
         if len(host["message"]) <= _LONGEST_CELL
         else f"{host['message'][: _LONGEST_CELL - 3]}...",

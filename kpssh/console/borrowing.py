@@ -10,14 +10,13 @@ from kpssh.api import holds
 from kpssh.api.base import Json
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
-from kpssh.api.power import CHECKING, PowerState
+from kpssh.api.power import CHECKING, MAX_POWERED, PowerState
 from kpssh.api.values.clock import monotonic
 from kpssh.fleet.access import Access
 from kpssh.fleet.runtime.manager import Manager, open_manager
 from kpssh.fleet.runtime.settings import Settings
 from kpssh.kube.errors import ApiError
 from kpssh.kube.writes import update
-from kpssh.power.machine.neighbours import MAX_POWERED
 
 LASTS, RENEW_EVERY = "2m", 30
 _LOOK_EVERY = 0.2

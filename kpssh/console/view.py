@@ -14,7 +14,6 @@ from kpssh.api.host import ADOPTION_REFUSED, HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerState
-from kpssh.api.profile import SSHJoinProfile
 from kpssh.api.values.duration import rfc3339
 from kpssh.api.values.quantity import Amounts, amounts
 from kpssh.console.snapshot import Console, FleetSnapshot
@@ -38,6 +37,8 @@ def remark(host: SSHHost, now: datetime) -> str:
         return status.power.message
     if (refused := status.condition(ADOPTION_REFUSED)) and refused.status == "True":
         return refused.message
+    if turn := host.turn:
+        return str(turn)
     if phase_of(host, now) == HostPhase.PARKED or (host.holds.blocker and not host.holds.request):
         return "parked" + "".join(f" by {hold}" for hold in host.holds.parks[:1])
     should_answer = phase_of(host, now) in (HostPhase.FAULTY, HostPhase.JOINED, HostPhase.JOINING)
@@ -70,9 +71,8 @@ def progress(host: SSHHost, snapshot: Snapshot) -> str:
 
 
 def _is_installed(host: SSHHost, class_name: str, snapshot: Snapshot) -> bool:
-    profiles: dict[str, SSHJoinProfile] = {each.name: each for each in snapshot.profiles}
     node_class = next((each for each in snapshot.classes if each.name == class_name), None)
-    profile = profiles.get(node_class.spec.join_profile_ref.name) if node_class else None
+    profile = snapshot.profile_of(node_class) if node_class else None
     return bool(node_class and profile and profile.is_installed(host, node_class))
 
 
@@ -114,6 +114,7 @@ def _host(
         "cpu": {"requested": asked.get("cpu", 0) / 1000, "available": room.get("cpu", 0) / 1000},
         "memory": {"requested": asked.get("memory", 0), "available": room.get("memory", 0)},
         "pricePerHour": fleet.prices.get(host.name, 0),
+        "maintenance": host.status.maintenance and host.status.maintenance.dump(),
         "holds": [
             hold.model_dump(exclude={"id"})
             for hold in dict.fromkeys((*host.holds.parks, *host.holds.requests))

@@ -7,9 +7,10 @@ from kpssh.api import names
 from kpssh.api.attribution import nodes_by_claim
 from kpssh.api.conditions import IN_PERSONAL_USE, READY
 from kpssh.api.errors import KpsshError
-from kpssh.api.holds import POWER
+from kpssh.api.holds import MAINTAINER, POWER
 from kpssh.api.host import HostState, SSHHost
 from kpssh.api.pod import Pod
+from kpssh.console import maintenance
 from kpssh.console.snapshot import FleetSnapshot
 from kpssh.console.view import claim_of, progress, prospects, remark, size, why_not_asked
 from kpssh.console.words import counted, natural
@@ -169,10 +170,10 @@ def _health(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
 def _holds(host: SSHHost) -> list[tuple[str, str]]:
     found, held = [], host.holds
     for hold in held.parks:
-        if hold.owner != POWER or not host.spec.power:
+        if hold.owner != MAINTAINER and (hold.owner != POWER or not host.spec.power):
             found.append(("Parked", f"by {hold}; `kpssh host unpark {host.name}` lifts that"))
     for hold in held.requests:
-        if not hold.park:
+        if not hold.park and hold.owner != MAINTAINER:
             rank = f"outranks the policy until `kpssh host auto {host.name}`"
             rank = f"lapses {hold.lasts} after it was last made" if hold.lasts else rank
             standing = rank if hold == held.request else "is outranked"
@@ -202,6 +203,8 @@ def why_host(fleet: FleetSnapshot, host: SSHHost) -> Answer:
     kept = _kept_node(host, snapshot)
     details = [*_adoption(host, snapshot), *kept, *_membership(host, snapshot), *_health(host, snapshot)]
     details += [*_holds(host), *_power(host, snapshot)]
+    if maintained := maintenance.standing(host, snapshot):
+        details.append(("Maintained", maintained))
     if trouble:
         is_told = any(trouble.cause in text for _, text in details)
         details = details if is_told else [("Fault", trouble.cause), ("Fix", trouble.fix), *details]

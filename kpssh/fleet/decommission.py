@@ -18,6 +18,7 @@ from kpssh.api.core import Lease, Node
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim
+from kpssh.api.maintenance import MaintenanceStep
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.power import PowerState, PowerStatus, PowerStep
 from kpssh.api.profile import SSHJoinProfile
@@ -42,7 +43,7 @@ def _is_down(host: SSHHost) -> bool:
 
 def is_kept_down(host: SSHHost) -> bool:
     """Someone else has parked the host and may be working on its hardware, so a drain must not wake it."""
-    others = {hold.owner for hold in host.holds.parks} - {*holds.RELEASING, holds.POWER}
+    others = {hold.owner for hold in host.holds.parks} - {*holds.RELEASING, holds.POWER, holds.MAINTAINER}
     return holds.HOOK in others or bool(others and _is_down(host))
 
 
@@ -74,6 +75,8 @@ def unrest(host: SSHHost, wake: bool) -> str | None:
     about_to = power.step is PowerStep.PARKING and power.reason != "Unreachable"
     if power.state is PowerState.HALTING or (about_to and not (membership or host.status.claim_ref)):
         return "is halting"
+    if host.turn and host.turn.step is not MaintenanceStep.PREPARING:
+        return "is being maintained"
     give_up = f"to give it up, annotate it {names.ABANDON}=true and delete it"
     if membership and not host.status.claim_ref:
         cause = membership.leave_error or host.status.last_probe_error

@@ -12,6 +12,8 @@ from kpssh.fleet.kubelets import ForeignKubelet, foreign_kubelet
 from kpssh.ssh import Facts, SSHError, Work
 from kpssh.ssh import Presence as Presence
 
+# The seconds by which a host's clock may be wrong. Kubernetes backdates certificates by five minutes.
+MOST_SKEW = 120
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _KPSSH_ITSELF = Work("Inhibited", "kpssh itself runs on it")
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from prometheus_client import Histogram
 
 from kpssh.api import transitions
-from kpssh.api.host import HostState, HostStatus, SSHHost
+from kpssh.api.host import SHIM_OUTDATED, HostState, HostStatus, SSHHost
 from kpssh.api.profile import PhaseName, SSHJoinProfile
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import utcnow
@@ -14,7 +14,7 @@ from kpssh.fleet.access import Access
 from kpssh.kube.client import Kube
 from kpssh.kube.writes import update_status
 from kpssh.profiles.environment import Inputs, Prepared, prepare
-from kpssh.ssh import Phase, StaleEpoch, check_signature
+from kpssh.ssh import Phase, Refused, StaleEpoch, check_signature
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,22 @@ def ready_phase(host: SSHHost, profile: SSHJoinProfile, phase: PhaseName, inputs
     if verified:
         check_signature(phase, prepared.script, prepared.signature, host.spec.trusted_signers, utcnow())
     return prepared
+
+
+def why_cannot_run(host: SSHHost, profile: SSHJoinProfile, phase: PhaseName) -> str | None:
+    """Why the host has to go without `fetch` or `maintain`, and the fix."""
+    if (script := profile.script(phase)) is None:
+        return f"profile {profile.name} has no `{phase}` script; add one, or apply the shipped profile again"
+    if (outdated := host.status.condition(SHIM_OUTDATED)) and host.spec.exec_mode == "Verified":
+        return outdated.message
+    try:
+        if host.spec.exec_mode == "Verified":
+            check_signature(phase, script, profile.signature(phase), host.spec.trusted_signers, utcnow())
+    except Refused:
+        return (
+            f"it would refuse the `{phase}` script of profile {profile.name}; run `kpssh profile sign` again"
+        )
+    return None
 
 
 class PhaseRunner:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from kpssh.api import holds
 from kpssh.api.base import Json
 from kpssh.api.errors import KpsshError
-from kpssh.api.holds import HOOK, MANUAL, POWER, WEBHOOK, Changes, Hold
+from kpssh.api.holds import HOOK, MAINTAINER, MANUAL, POWER, WEBHOOK, Changes, Hold
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.fleet.runtime.manager import Manager
@@ -55,7 +55,11 @@ def changes(
         return holds.lifting(WEBHOOK, annotations) | (holds.lifting(MANUAL, annotations) if by_person else {})
     if not by_person and (declined := overruled(host, action)):
         raise declined
-    if action != holds.WAKE and (first := host.holds.request) and first.owner not in (MANUAL, WEBHOOK):
+    if (
+        action != holds.WAKE
+        and (first := host.holds.request)
+        and first.owner not in (MANUAL, WEBHOOK, MAINTAINER)
+    ):
         held = f"{first} holds host {host.name} awake"
         if not first.borrows:
             raise Declined(f"{held}; if that has ended, run `kpssh host unpark`")
@@ -72,6 +76,8 @@ def _unparking(host: SSHHost, by_person: bool) -> Changes:
     if own := holds.unparking(MANUAL if by_person else HOOK, host.annotations):
         return own
     if blocker := host.holds.blocker:
+        if blocker.owner == MAINTAINER:
+            raise Declined(f"host {host.name} is being maintained, and returns to the pool by itself")
         if not by_person:
             raise Declined(f"{blocker} has parked host {host.name}; `kpssh host unpark` overrides that")
         # A person with no park of their own may lift one that a hook or a command left behind.

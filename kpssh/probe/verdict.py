@@ -6,17 +6,15 @@ from zlib import crc32
 from kpssh.api import attribution, transitions
 from kpssh.api.conditions import IN_PERSONAL_USE, READY
 from kpssh.api.core import Node
-from kpssh.api.host import ZOMBIE, HostState, HostStatus, SSHHost
+from kpssh.api.host import SHIM_OUTDATED, ZOMBIE, HostState, HostStatus, SSHHost
 from kpssh.api.values.backoff import UNFIT
 from kpssh.api.values.quantity import amounts, format_amount, quantities
-from kpssh.fleet.observation import Observation, Presence, Verdict, judge, with_identity
+from kpssh.fleet.observation import MOST_SKEW, Observation, Presence, Verdict, judge, with_identity
 from kpssh.ssh import Facts, SSHError, Work
 
 CAPACITY_DRIFT = "CapacityDrift"
 # How often an unchanged status is rewritten. A thousand idle hosts cost under two writes a second.
 REFRESH_SECONDS = 600
-# Kubernetes backdates certificates by five minutes.
-MOST_SKEW = 120
 
 
 def basis(host: SSHHost) -> object:
@@ -118,6 +116,11 @@ def _with_facts(host: SSHHost, facts: Facts, now: datetime) -> HostStatus:
         # Forget the learned allocatable when the capacity changes, as after a memory upgrade.
         learned=host.status.learned if host.status.observed_capacity in (None, quantities(found)) else None,
     )
+    if host.spec.exec_mode == "Verified" and facts.reboot_required is None:
+        message = f"its shim cannot run `fetch` or `maintain`; run `kpssh host harden {host.name}` again"
+        status = status.with_condition(SHIM_OUTDATED, True, now, message=message)
+    else:
+        status = status.without_condition(SHIM_OUTDATED)
     declared = amounts(host.spec.capacity or {})
     short = [
         f"{resource} {format_amount(resource, has)} of {format_amount(resource, declared[resource])}"

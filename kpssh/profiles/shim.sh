@@ -286,6 +286,11 @@ print_work() {
   processes=$(list_processes "$(list_lock_holders)") || return 1
   print_logins
   print_processes
+  value=$root/run/kpssh/phase
+  if [ -p "$value/maintain" ] && [ ! -e "$value/status" ]; then
+    first_line "$value/pid"
+    [ ! -e "$root/proc/$value" ] || echo phase=maintain
+  fi
   case $logind in inactive | failed) return 0 ;; esac
   value=$(timeout 3 busctl call org.freedesktop.login1 /org/freedesktop/login1 \
     org.freedesktop.login1.Manager ListInhibitors) || value=unknown
@@ -318,7 +323,7 @@ has_memory_cgroup() {
 }
 
 probe() {
-  extra='' memory='' swap=0 cgroup=0 stopping=0
+  extra='' memory='' swap=0 cgroup=0 stopping=0 reboot=0
   while read -r key value _; do
     case $key in MemTotal:) memory=$value ;; SwapTotal:) swap=$value && break ;; esac
   done </proc/meminfo
@@ -328,6 +333,7 @@ probe() {
   first_line "$root/var/lib/kpssh/last-phase"
   extra="$extra${value:+ last_phase=$value}"
   ! has_memory_cgroup || cgroup=1
+  [ ! -e "$root/run/reboot-required" ] || reboot=1
   [ "$(systemctl is-system-running 2>/dev/null)" != stopping ] || stopping=1
   more=$({ PATH=$PATH:/usr/sbin:/sbin && print_identity; print_uptime; print_certificate; print_work; } 2>/dev/null) ||
     extra="$extra work=unknown"
@@ -335,7 +341,7 @@ probe() {
   # One write, so that it is one packet. `extra` holds a line in each word.
   # shellcheck disable=SC2086
   value=$(printf '%s\n' "$(nproc)" "$memory" "$(uname -m)" "$state" $extra "boot_id=$boot" \
-    "hostname=$host" "memory_cgroup=$cgroup" "swap=$((swap > 0))" "stopping=$stopping" \
+    "hostname=$host" "memory_cgroup=$cgroup" "swap=$((swap > 0))" "stopping=$stopping" "reboot_required=$reboot" \
     "disk=$(($(stat -f -c '%b * %S' /var/lib 2>/dev/null || echo 0)))" "clock=$(date +%s)" "$more")
   printf '%s%s\n' "$1" "$value"
 }
@@ -573,7 +579,7 @@ set -f
 IFS=$newline
 read_envelope
 case $phase in
-  probe | load | install | join | leave | reboot | poweroff | uninstall) ;;
+  probe | load | fetch | install | join | leave | maintain | reboot | poweroff | uninstall) ;;
   *) fail 5 'unknown phase' ;;
 esac
 if [ "$phase" != probe ] && [ "$phase" != load ]; then

@@ -21,6 +21,7 @@ from kpssh.provider.backoffs import Backoffs
 from kpssh.provider.disruption.controller import DisruptionController
 from kpssh.provider.disruption.repair import Repair
 from kpssh.provider.host.controller import HostController
+from kpssh.provider.maintenance.rounds import Rounds
 from kpssh.provider.nodeclaim.controller import NodeClaimController
 from kpssh.provider.nodeclaim.kept_nodes import KeptNodes
 from kpssh.provider.provisioning.controller import Provisioner
@@ -70,12 +71,14 @@ async def _unless_rivalled(work: Work, manager: Manager) -> None:
 async def _serve(manager: Manager) -> None:
     meter = UsageMeter(manager)
     provisioner, waits = Provisioner(manager, meter), PodWaits()
+    disruption = DisruptionController(manager, provisioner, meter)
     async with asyncio.TaskGroup() as tasks:
         for job in (
             Readiness(manager),
             NodeClaimController(manager),
             provisioner,
-            DisruptionController(manager, provisioner, meter),
+            disruption,
+            Rounds(manager, disruption.planned_view),
             meter,
             KeptNodes(manager),
             Adoption(manager),

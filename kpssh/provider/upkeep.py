@@ -38,6 +38,8 @@ def require_idle(host: SSHHost, parked_too: bool) -> None:
         raise Occupied("it has not finished leaving the cluster")
     if held.of(holds.POWER) or (held.request and held.request.request != holds.WAKE):
         raise Occupied(f"it is asleep or being switched; run `kpssh host wake {host.name}` first")
+    if host.turn:
+        raise Occupied("it is being maintained; wait until that has ended")
     if not parked_too and (other := next((each for each in held.parks if each.owner != holds.UPKEEP), None)):
         raise Occupied(f"{other} has parked it; add --parked to go ahead regardless")
 
@@ -129,7 +131,7 @@ class Upkeep:
             if not now.holds.of(holds.UPKEEP):
                 raise Occupied("someone has just unparked it")
             pin = now.status.host_key_fingerprint or facts.fingerprint
-            return now.status.but(installed_profile=meanwhile, host_key_fingerprint=pin)
+            return now.status.but(installed_profile=meanwhile, kubelet_version=None, host_key_fingerprint=pin)
 
         parked = await update(self._manager.kube, host, self._park)
         runner = PhaseRunner(self._manager.kube, self._access, parked)

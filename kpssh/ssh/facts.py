@@ -66,6 +66,7 @@ def parse_facts(output: bytes, fingerprint: str) -> Facts:
         link_mac=valid_mac(extra.get("link_mac", "")),
         uptime=None if uptime is None else uptime / 100,
         stopping=flag("stopping"),
+        reboot_required=flag("reboot_required"),
         swap=flag("swap"),
         disk=number("disk") or None,
         hostname=extra.get("hostname"),

@@ -109,6 +109,7 @@ class Facts:
     link_mac: str | None = None  # the address that its frames to us carry, which a switch learns
     uptime: float | None = None  # seconds since its init process started
     stopping: bool | None = None  # a shutdown is under way
+    reboot_required: bool | None = None  # a shim that does not say also lacks `fetch` and `maintain`
     swap: bool | None = None
     disk: int | None = None  # bytes of the file system under /var/lib
     hostname: str | None = None

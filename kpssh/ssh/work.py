@@ -34,6 +34,8 @@ def read_work(lines: list[tuple[str, str]]) -> tuple[Work, ...]:
                 found.append(Work("LoggedIn", f"{user} runs {name} over SSH"))
             case "exec":
                 found.append(Work("Inhibited", "a command of `kpssh host exec` is running"))
+            case "phase":
+                found.append(Work("PackageManager", "its maintenance is running"))
             case "work":
                 found.append(Work("Inhibited", "the probe cannot tell whether anyone is using the host"))
             case "logins" if value != "0":  # an older shim only counts them

@@ -56,6 +56,10 @@ spec:
       type: string
       jsonPath: .status.observedArch
       priority: 1
+    - name: Maintained
+      type: string
+      jsonPath: .status.maintenance.lastTime
+      priority: 1
     schema:
       openAPIV3Schema:
         description: A machine that kpssh can join to the cluster over SSH.
@@ -381,6 +385,9 @@ spec:
               installedVars:
                 type: string
                 description: A digest of the vars that `install` ran with.
+              kubeletVersion:
+                type: string
+                description: What its Node last reported, unless `install` has run since.
               bootstrapTokenID:
                 type: string
               providerID:
@@ -427,6 +434,38 @@ spec:
                   address:
                     type: string
                     description: The address that the Node was given.
+                  upgrade:
+                    properties:
+                      edition:
+                        description: A digest of the class and the profile that were checked.
+                        type: string
+                      failure:
+                        properties:
+                          until:
+                            description: No new attempt is made before this time. Editing the spec ends the back-off.
+                            format: date-time
+                            type: string
+                          failures:
+                            description: Failures in a row. The wait doubles with each, from 15 s to 10 min.
+                            type: integer
+                          reason:
+                            type: string
+                          message:
+                            type: string
+                          generation:
+                            description: The generation of the spec that failed.
+                            type: integer
+                          nodeClass:
+                            type: string
+                            description: If set, only joins through this class are held back.
+                        required:
+                        - until
+                        - reason
+                        type: object
+                    required:
+                    - edition
+                    type: object
+                    description: The check that must pass before the node is drained for a new version or new vars.
                 required:
                 - profile
                 type: object
@@ -473,6 +512,38 @@ spec:
                   address:
                     type: string
                     description: The address that the Node was given.
+                  upgrade:
+                    properties:
+                      edition:
+                        description: A digest of the class and the profile that were checked.
+                        type: string
+                      failure:
+                        properties:
+                          until:
+                            description: No new attempt is made before this time. Editing the spec ends the back-off.
+                            format: date-time
+                            type: string
+                          failures:
+                            description: Failures in a row. The wait doubles with each, from 15 s to 10 min.
+                            type: integer
+                          reason:
+                            type: string
+                          message:
+                            type: string
+                          generation:
+                            description: The generation of the spec that failed.
+                            type: integer
+                          nodeClass:
+                            type: string
+                            description: If set, only joins through this class are held back.
+                        required:
+                        - until
+                        - reason
+                        type: object
+                    required:
+                    - edition
+                    type: object
+                    description: The check that must pass before the node is drained for a new version or new vars.
                 required:
                 - profile
                 type: object
@@ -762,5 +833,54 @@ spec:
                   failures:
                     type: integer
                     description: Stored by version 0.1.0, and migrated to `sleepFailure` or `wakeFailure`.
+                type: object
+              maintenance:
+                properties:
+                  turn:
+                    properties:
+                      step:
+                        enum:
+                        - Preparing
+                        - Updating
+                        - Rebooting
+                        - Probing
+                        type: string
+                      nodeClass:
+                        type: string
+                      since:
+                        format: date-time
+                        type: string
+                      trial:
+                        description: It only tries a new `install`, before any node is drained for that.
+                        type: boolean
+                      bootID:
+                        type: string
+                        description: The boot that its reboot ends.
+                    required:
+                    - nodeClass
+                    - since
+                    type: object
+                    description: Set while the host is being drained, woken, updated, rebooted or probed.
+                  lastTime:
+                    format: date-time
+                    type: string
+                    description: When it was last maintained.
+                  failure:
+                    properties:
+                      reason:
+                        type: string
+                      message:
+                        type: string
+                      time:
+                        format: date-time
+                        type: string
+                      edition:
+                        description: A digest of the class and the profile. Editing either allows another attempt.
+                        type: string
+                    required:
+                    - reason
+                    - time
+                    type: object
+                    description: Why its last turn failed.
                 type: object
             type: object

@@ -52,6 +52,12 @@ spec:
                 default: '1'
               scripts:
                 properties:
+                  fetch:
+                    maxLength: 262144
+                    type: string
+                    description: |-
+                      Runs on a joined host before it is drained for an upgrade. It downloads and checks what `install`
+                      will need, and changes nothing that is in use.
                   install:
                     maxLength: 262144
                     type: string
@@ -66,10 +72,14 @@ spec:
                     maxLength: 262144
                     minLength: 1
                     type: string
+                  maintain:
+                    maxLength: 262144
+                    type: string
+                    description: Updates a host that runs no pods. To ask for a reboot, it creates `/run/reboot-required`.
                   reboot:
                     maxLength: 262144
                     type: string
-                    description: 'Repairs a node: schedules a reboot and returns.'
+                    description: Schedules a reboot and returns.
                   poweroff:
                     maxLength: 262144
                     type: string
@@ -85,6 +95,9 @@ spec:
                 description: Idempotent bash, run as root.
               signatures:
                 properties:
+                  fetch:
+                    maxLength: 16384
+                    type: string
                   install:
                     maxLength: 16384
                     type: string
@@ -92,6 +105,9 @@ spec:
                     maxLength: 16384
                     type: string
                   leave:
+                    maxLength: 16384
+                    type: string
+                  maintain:
                     maxLength: 16384
                     type: string
                   reboot:
@@ -107,6 +123,11 @@ spec:
                 description: An SSHSIG signature of each script, for hosts in Verified mode.
               timeouts:
                 properties:
+                  fetch:
+                    maxLength: 32
+                    pattern: ^([0-9]+(s|m|h))+$
+                    type: string
+                    default: 10m
                   install:
                     maxLength: 32
                     pattern: ^([0-9]+(s|m|h))+$
@@ -122,6 +143,11 @@ spec:
                     pattern: ^([0-9]+(s|m|h))+$
                     type: string
                     default: 3m
+                  maintain:
+                    maxLength: 32
+                    pattern: ^([0-9]+(s|m|h))+$
+                    type: string
+                    default: 1h
                   reboot:
                     maxLength: 32
                     pattern: ^([0-9]+(s|m|h))+$
@@ -140,9 +166,11 @@ spec:
                 type: object
                 description: A phase past its timeout is killed on the host. `0s` is the default.
                 default:
+                  fetch: 10m
                   install: 10m
                   join: 5m
                   leave: 3m
+                  maintain: 1h
                   reboot: 1m
                   poweroff: 1m
                   uninstall: 10m

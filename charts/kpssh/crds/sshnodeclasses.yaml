@@ -316,6 +316,34 @@ spec:
                   rule: has(self.cpu) || has(self.memory)
                 description: Joins a host of this class for a Node that stays overloaded, and moves a few pods to
                   it.
+              maintenance:
+                properties:
+                  schedule:
+                    description: 'When the window opens: five-field cron, or `@daily` and its kin.'
+                    maxLength: 256
+                    pattern: ^\s*(@[a-z]+|\S+(\s+\S+){4})\s*$
+                    type: string
+                  duration:
+                    description: How long hosts may begin their turn. One that has begun finishes.
+                    maxLength: 32
+                    pattern: ^([0-9]+(s|m|h))+$
+                    type: string
+                    default: 4h
+                  timeZone:
+                    description: An IANA time zone.
+                    maxLength: 64
+                    pattern: ^[A-Za-z][A-Za-z0-9_+/-]*$
+                    type: string
+                    default: UTC
+                  parallel:
+                    description: How many hosts at once, after the first has succeeded.
+                    minimum: 1
+                    type: integer
+                    default: 1
+                required:
+                - schedule
+                type: object
+                description: When each host in turn is woken or drained, and runs the profile's `maintain`.
             required:
             - joinProfileRef
             type: object

@@ -68,6 +68,13 @@ rules:
       summary: Power device {{ $labels.device }} fails, so its hosts can neither wake nor sleep.
       description: "`kpssh doctor -n {{ $labels.namespace }}` gives the reason."
 
+  - alert: KpsshMaintenanceOverdue
+    expr: max by (namespace, host) (kpssh_host_maintenance_overdue_seconds{SCOPE}) > 25 * 3600
+    labels: {severity: warning}
+    annotations:
+      summary: Host {{ $labels.host }} missed its maintenance window {{ $value | humanizeDuration }} ago.
+      description: *why
+
   - alert: KpsshPauseForgotten
     expr: max by (namespace) (kpssh_open_pause_seconds{SCOPE}) > 4 * 3600
     labels: {severity: warning}

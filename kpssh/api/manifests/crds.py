@@ -42,7 +42,11 @@ OURS = (
             "Installed": ".status.installedProfile",
             "Power": ".status.power.state",
         },
-        {"Reason": _condition("Ready", "reason"), "Arch": ".status.observedArch"},
+        {
+            "Reason": _condition("Ready", "reason"),
+            "Arch": ".status.observedArch",
+            "Maintained": ".status.maintenance.lastTime",
+        },
     ),
     CrdSpec(
         SSHNodeClass,

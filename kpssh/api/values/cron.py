@@ -147,9 +147,14 @@ def _parse(schedule: str, zone: str) -> _Schedule:
         raise ValueError(f"{schedule!r} is not a cron schedule: {error}") from None
 
 
+def next_firing(schedule: str, moment: datetime, zone: str = "UTC") -> datetime | None:
+    """The first firing later than `moment`. A ValueError names what is wrong."""
+    return _parse(schedule, zone).after(moment.astimezone(UTC))
+
+
 def is_open(schedule: str, duration: timedelta, now: datetime, zone: str = "UTC") -> bool:
     """Whether a firing lies in (now - duration, now]. A ValueError names what is wrong."""
-    firing = _parse(schedule, zone).after(now.astimezone(UTC) - duration)
+    firing = next_firing(schedule, now.astimezone(UTC) - duration, zone)
     return firing is not None and firing <= now
 
 

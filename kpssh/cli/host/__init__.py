@@ -11,6 +11,7 @@ COMMANDS: dict[str, str] = {
     "warm": "Install on idle hosts ahead of demand.",
     "uninstall": "Remove what a profile installed.",
     "exec": "Run a command on hosts, waking them if need be.",
+    "maintain": "Update hosts now, as a maintenance window would.",
     "wake": "Power hosts on, and keep them on.",
     "sleep": "Drain, halt and power off hosts, and keep them off.",
     "cycle": "Drain and halt hosts, then switch them off and on.",

@@ -9,7 +9,7 @@ from kpssh.api.core import Lease
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.api.values.duration import utcnow
-from kpssh.console.doctor import joining, resources, workloads
+from kpssh.console.doctor import joining, resources, upkeep, workloads
 from kpssh.console.doctor.findings import Finding, Level, error, from_message, warning
 from kpssh.console.snapshot import Console, FleetSnapshot, open_console
 from kpssh.console.words import some
@@ -109,6 +109,8 @@ def _checks(console: Console) -> dict[str, tuple[Findings, str]]:
         "Secrets": (joining.secrets(manager, snapshot), "hosts classes power_devices"),
         "Hosts": (_hosts(console, fleet), "hosts leases nodes"),
         "Outlets": (resources.outlets(snapshot), "hosts power_devices"),
+        "Maintenance": (upkeep.maintenance(snapshot), "hosts classes profiles"),
+        "Versions": (upkeep.versions(manager.kube, snapshot), "hosts classes profiles nodes"),
         "Other providers": (resources.overlaps(snapshot), "pools"),
         "Expiry": (resources.expiry(snapshot), "pools"),
         "Real use": (workloads.real_use(snapshot), "pods claims classes"),

@@ -146,9 +146,7 @@ def pools(snapshot: Snapshot) -> Iterator[Finding]:
             )
     for node_class in snapshot.classes:
         subject, edit = f"SSHNodeClass {node_class.name}", f"kubectl edit sshnodeclass {node_class.name}"
-        profile = next(
-            (p for p in snapshot.profiles if p.name == node_class.spec.join_profile_ref.name), None
-        )
+        profile = snapshot.profile_of(node_class)
         for slip in misspelt_vars(profile, node_class.spec.vars) if profile else ():
             yield warning(f"{subject}: {slip}", edit)
         if found := class_fault(node_class, profile, snapshot.hosts):

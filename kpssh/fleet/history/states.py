@@ -9,6 +9,7 @@ from kpssh.api.conditions import READY
 from kpssh.api.core import Node
 from kpssh.api.host import ADOPTION_PENDING, ADOPTION_REFUSED, HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
+from kpssh.api.maintenance import INSTALL_FAILED
 from kpssh.api.power import CHECKING, PowerState, PowerStep
 from kpssh.api.values.backoff import UNFIT, Backoff
 
@@ -80,10 +81,25 @@ def trouble_of(
     """The host's most serious fault. `claim` and `node` are its own."""
     if host.state in _OF_A_CLAIM:
         of_the_host = _lost_power(host, claim) or _unanswering(host) or _failed_leave(host)
-        return of_the_host or (claim and _of_its_node(claim, node, now)) or _of_its_power(host)
+        of_its_node = claim and _of_its_node(claim, node, now)
+        return of_the_host or of_its_node or _of_its_power(host) or upkeep_trouble(host)
     is_switched = host.status.power and host.status.power.state in _OF_POWER
     is_unhealthy = host.state == HostState.UNHEALTHY and not is_switched
-    return _of_its_power(host) or (_unhealthy(host, now) if is_unhealthy else None)
+    return _of_its_power(host) or (_unhealthy(host, now) if is_unhealthy else None) or upkeep_trouble(host)
+
+
+def upkeep_trouble(host: SSHHost) -> Trouble | None:
+    """These messages are not split, because they end in a script's own output."""
+    if failure := host.maintenance_failure:
+        fix = f"mend that, and then run `kpssh host maintain {host.name}`"
+        if failure.reason == INSTALL_FAILED:
+            fix = f"correct its class or profile, or mend the host and run `kpssh host warm {host.name}`"
+        return Trouble(failure.reason, f"its maintenance failed: {failure.message}", fix)
+    check = host.status.membership.upgrade if host.status.membership else None
+    if check and check.failure:
+        fix = "correct its class or profile, or mend the host; its pods run on, and kpssh checks again"
+        return Trouble(check.failure.reason, f"it cannot be upgraded: {check.failure.message}", fix)
+    return None
 
 
 def _lost_power(host: SSHHost, claim: NodeClaim | None) -> Trouble | None:

@@ -4,9 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from kpssh.api.profile import PhaseName
 from kpssh.lab.sim.control import MEMORY, SimError
-
-PhaseName = Literal["install", "join", "leave", "reboot", "poweroff", "uninstall"]
 
 
 class Behaviour(BaseModel):
@@ -27,6 +26,7 @@ class Behaviour(BaseModel):
     allowed_signers: list[str] = []
     old_shim: bool = False
 
+    update_needs_reboot: bool = False
     boot_delay: float = 0
     halt_delay: float = 0.1
     never_boots: bool = False

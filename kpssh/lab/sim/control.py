@@ -53,7 +53,7 @@ class SimControl:
     Power
         boot_delay=0.0           from power, or a reboot, to sshd
         halt_delay=0.1           from the end of `poweroff` or `reboot` to silence; `stopping` meanwhile
-        never_boots=False        restarts_instead_of_halting=False
+        never_boots=False        restarts_instead_of_halting=False        update_needs_reboot=False
     Facts
         cpus, memory, arch       logins=0   memory_cgroup=True   swap=False   clock_skew=0.0 (seconds)
         work=[]                  any of "LoggedIn", "Inhibited" and "PackageManager"

@@ -35,6 +35,7 @@ class Host:
         # On its disk.
         self.epochs: dict[str, int] = {}
         self.last_phase = ""
+        self.updated_in = ""  # the boot in which an update asked for a reboot
         self.installed = False
         self.config: KubeletConfig | None = None
         self.kubelet_enabled = False

@@ -4,9 +4,9 @@ import asyncio
 import typing
 from collections.abc import Callable
 
+from kpssh.api.profile import PhaseName
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import utcnow
-from kpssh.lab.sim.behaviour import PhaseName
 from kpssh.lab.sim.control import mac_of
 from kpssh.lab.sim.host import Host
 from kpssh.lab.sim.objects import DISK, KubeletConfig
@@ -31,7 +31,7 @@ def admit(host: Host, request: Request) -> None:
         request.phase == "load" and not (behaviour.old_shim and request.verified)
     ):
         return
-    lacking = ("reboot", "poweroff") if behaviour.old_shim else ()
+    lacking = ("fetch", "maintain", "reboot", "poweroff") if behaviour.old_shim else ()
     if request.phase not in typing.get_args(PhaseName) or request.phase in lacking:
         raise Exit(5, "kpssh: unknown phase\n")
     if behaviour.allowed_signers:
@@ -64,6 +64,8 @@ def probe(host: Host) -> str:
             "memory_cgroup": int(behaviour.memory_cgroup),
             "swap": int(behaviour.swap),
             "stopping": int(host.stopping),
+            "reboot_required": int(host.updated_in == host.boot_id),
+            "phase": "maintain" if host.phase == "maintain" else "",
             "board_serial": f"sim-{machine}",
             "nic": f"eth0,{mac_of(machine)}",
             "via": "eth0",
@@ -174,6 +176,8 @@ def _take_effect(host: Host, phase: PhaseName, env: dict[str, str]) -> None:
                 name, env.get("KPSSH_PROVIDER_ID") or f"simulated:///{host.name}", env
             )
             host.enable_kubelet()
+        case "maintain" if host.behaviour.update_needs_reboot:
+            host.updated_in = host.boot_id
         case "leave" | "uninstall":
             host.disable_kubelet()
             host.installed &= phase == "leave"

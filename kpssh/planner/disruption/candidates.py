@@ -12,6 +12,7 @@ from kpssh.api.karpenter import NodeClaim, NodePool, Reason
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
 from kpssh.api.values.duration import NEVER, span
+from kpssh.planner.disruption.drift import MAINTENANCE
 from kpssh.planner.disruption.loss import is_helper
 from kpssh.planner.disruption.moving import Moving
 from kpssh.planner.state.pending import is_protected
@@ -78,6 +79,12 @@ class Candidate:
     def marked(self) -> bool:
         return self.claim.status.holds(karpenter.DISRUPTION_REASON)
 
+    @cached_property
+    def drifted(self) -> bool:
+        """False if it only has the condition `Drifted` in order to be drained for maintenance."""
+        condition = self.claim.status.condition(karpenter.DRIFTED)
+        return condition is not None and condition.status == "True" and condition.reason != MAINTENANCE
+
     def _movable(self) -> Iterator[Pod]:
         return (pod for pod in self.pods if pod.reschedulable and not is_helper(pod, self.node_class))
 
@@ -96,7 +103,7 @@ class Candidate:
 
     def heeds_pods(self, reason: Reason) -> bool:
         """Whether pods can block the disruption. They cannot block drift under a terminationGracePeriod."""
-        return not (reason == "Drifted" and self.claim.spec.termination_grace_period)
+        return not (reason == "Drifted" and self.drifted and self.claim.spec.termination_grace_period)
 
     def protection(self, now: datetime, *, pods: bool = True) -> str | None:
         """Why `do-not-disrupt` protects the node: it is on the Node, the claim or one of the pods."""

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from kpssh.api import karpenter, names
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodePool
+from kpssh.api.maintenance import MaintenanceStep
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.planner.rules.requirements import satisfies
@@ -12,6 +13,7 @@ from kpssh.planner.rules.requirements import satisfies
 # A host's labels are often edited in steps, so a claim younger than this does not drift because of them.
 RELABELLING = timedelta(hours=1)
 CA_DRIFT = "ClusterCADrift"
+MAINTENANCE = "Maintenance"
 _POOL = (names.NODE_POOL_HASH, names.NODE_POOL_HASH_VERSION)
 _CLASS = (names.NODE_CLASS_HASH, names.NODE_CLASS_HASH_VERSION)
 
@@ -43,6 +45,23 @@ def is_relabelled(claim: NodeClaim, node_class: SSHNodeClass | None, host: SSHHo
     )
 
 
+def _has_other_profile(claim: NodeClaim, profile: SSHJoinProfile) -> bool:
+    joined_with = claim.status.image_id or ""
+    return "@" in joined_with and joined_with != profile.release
+
+
+def is_upgrade(claim: NodeClaim, node_class: SSHNodeClass, profile: SSHJoinProfile) -> bool:
+    """Whether the claim's host would join again with another profile, or with other settings."""
+    changed = _differs(claim, _CLASS, node_class.hash) or _has_other_profile(claim, profile)
+    return changed and not node_class.adopts
+
+
+def maintenance_drift(host: SSHHost | None) -> tuple[str, str] | None:
+    """A node is drained for its maintenance as if it had drifted."""
+    is_called = host and host.turn and host.turn.step is MaintenanceStep.PREPARING
+    return (MAINTENANCE, "it is the host's turn for maintenance") if is_called else None
+
+
 def drift(
     claim: NodeClaim,
     pool: NodePool,
@@ -65,9 +84,9 @@ def drift(
         return "RequirementsDrifted", f"the node does not meet the requirements of NodePool {pool.name}"
     if node_class and _differs(claim, _CLASS, node_class.hash):
         return "NodeClassDrift", f"SSHNodeClass {node_class.name} has changed"
-    joined_with = claim.status.image_id or ""
-    if profile and "@" in joined_with and joined_with != profile.release:
-        return "ProfileDrift", f"the host joined with {joined_with}, and the profile is now {profile.release}"
+    if profile and _has_other_profile(claim, profile):
+        was = claim.status.image_id
+        return "ProfileDrift", f"the host joined with {was}, and the profile is now {profile.release}"
     born = claim.metadata.creation_timestamp or now
     if is_relabelled(claim, node_class, host) and now >= born + RELABELLING:
         message = "the host's class has changed, or its SSHNodeClass no longer selects it"

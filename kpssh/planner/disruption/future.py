@@ -9,7 +9,8 @@ from kpssh.planner.state.snapshot import Snapshot
 
 
 def freed(host: SSHHost) -> SSHHost:
-    return host.but(status=host.status.but(state=HostState.AVAILABLE, claim_ref=None, membership=None))
+    free = host.status.but(state=HostState.AVAILABLE, claim_ref=None, membership=None, maintenance=None)
+    return host.but(status=free)
 
 
 def draining(snapshot: Snapshot, going: Set[str]) -> Snapshot:

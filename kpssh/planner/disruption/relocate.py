@@ -24,11 +24,13 @@ def relocate(
     launches: int = 0,
     below_price: float = float("inf"),
     keep_spreads: bool = False,
+    wake: bool = False,
 ) -> Plan | None:
     """Where the pods on `hosts` would go if those hosts left. None if any pod would have no place.
 
-    The pods may go to settled nodes other than `avoid`, and to at most `launches` awake hosts that each
-    cost less than `below_price`. A host in personal use is never taken just to save money.
+    The pods may go to settled nodes other than `avoid`, and to at most `launches` hosts that each
+    cost less than `below_price`. Those must be awake, unless `wake`. A host in personal use is never taken
+    just to save money.
     Pods that are already pending compete for the existing room.
     """
     leaving = sum(cluster.by_name.get(name, 0) for name in set(hosts)) & ~cluster.launchable
@@ -46,10 +48,10 @@ def relocate(
         for index in indices(cluster.stages[Stage.SPARE] if launches else 0)
         if (made := cluster.nodes[index].offer)
         and made.price < below_price
-        and not cluster.nodes[index].wake
+        and (wake or not cluster.nodes[index].wake)
         and not (saving and personal_use(made.host))
     )
-    unfit = cluster.stages[Stage.JOINING] | cluster.stages[Stage.WANTED]
+    unfit = cluster.stages[Stage.JOINING] | (0 if wake else cluster.stages[Stage.WANTED])
     unfit |= sum(cluster.by_name.get(name, 0) for name in set(avoid))
     keys = {pod.key for pod in evicted}
     waiting = [pod for pod in cluster.pending if pod.key not in keys]

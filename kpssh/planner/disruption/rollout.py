@@ -7,6 +7,7 @@ in-place replacement for the whole pool: a bad profile must not take the nodes d
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from kpssh.api import karpenter, names
 from kpssh.api.host import ZOMBIE, HostState, SSHHost
@@ -14,6 +15,7 @@ from kpssh.planner.disruption.candidates import Candidate
 from kpssh.planner.disruption.future import freed
 from kpssh.planner.disruption.relocate import relocate
 from kpssh.planner.disruption.static import static_launches, unbound
+from kpssh.planner.disruption.upgrades import why_unchecked
 from kpssh.planner.disruption.view import Command, DisruptionView, Finding, Note
 from kpssh.planner.plan import Launch
 from kpssh.planner.state.anchors import as_kept
@@ -26,33 +28,39 @@ def drifted_nodes(view: DisruptionView) -> Iterator[Finding]:
     drifted = [each for each in view.candidates.values() if each.claim.status.holds(karpenter.DRIFTED)]
     for candidate in sorted(drifted, key=lambda each: (not each.empty, _drifted_at(view, each))):
         yield (found := roll(view, candidate))
-        if isinstance(found, Command):
+        if isinstance(found, Command) or found.wakes:
             return
 
 
 def roll(view: DisruptionView, candidate: Candidate) -> Command | Note:
     if note := view.obstacle(candidate, "Drifted"):
         return note
+    due = "it has drifted" if candidate.drifted else "it is due for maintenance"
+    if unchecked := why_unchecked(view.snapshot, candidate):
+        return Note(candidate, f"{due}, and waits because {unchecked}")
     if not view.allowed(candidate.pool, "Drifted"):
         return view.over_budget(candidate, "Drifted")
     view, careful = view.for_drift, candidate.heeds_pods("Drifted")
     if careful and (risk := view.landings.risk(candidate.movable, [candidate.host_name])):
-        return Note(candidate, f"it has drifted, and waits because {risk}")
+        return Note(candidate, f"{due}, and waits because {risk}")
     launches = _replacements(view, candidate)
     if launches is not None and view.within_limits(launch.offer for launch in launches):
+        if sleepers := ", ".join(each.offer.host.name for each in launches if each.wake):
+            wakes = [replace(each, wake=True) for each in launches]
+            return Note(candidate, f"{due}, and waits for {sleepers} to wake and take its pods", wakes=wakes)
         return Command("Drifted", [candidate], launches)
     if pause := _pause(view, candidate):
-        return Note(candidate, f"it has drifted, and waits to rejoin in place: {pause}")
+        return Note(candidate, f"{due}, and waits to rejoin in place: {pause}")
     if launches := _rejoin(view, candidate, others=False) or _rejoin(view, candidate, others=True):
         if budget := _deadlock(view, candidate, launches):
             why = f"PodDisruptionBudget {budget} lets fewer of its pods wait than have no other place"
-            return Note(candidate, f"it has drifted, and cannot rejoin in place: {why}")
+            return Note(candidate, f"{due}, and cannot rejoin in place: {why}")
         keys = {pod.key for each in launches for pod in each.pods}
         waiting = (pod for pod in candidate.movable if pod.key in keys)
         if careful and (crowding := view.landings.crowding(waiting, [candidate.host_name])):
-            return Note(candidate, f"it has drifted, and cannot rejoin in place: {crowding}")
+            return Note(candidate, f"{due}, and cannot rejoin in place: {crowding}")
         return Command("Drifted", [candidate], launches, in_place=True)
-    return Note(candidate, "it has drifted, but its pods would have no place, even if its host joined again")
+    return Note(candidate, f"{due}, but its pods would have no place, even if its host joined again")
 
 
 def _drifted_at(view: DisruptionView, candidate: Candidate) -> datetime:
@@ -71,7 +79,8 @@ def _replacements(view: DisruptionView, candidate: Candidate) -> list[Launch] | 
         holds_data = candidate.node and view.moving.anchors.data_on(candidate.node)
         return None if holds_data else _static_replacement(view, candidate) or None
     avoided = view.spoken_for | view.landings.pressured
-    return view.launches_for([candidate], avoid=avoided, most=len(view.snapshot.hosts))
+    find = partial(view.launches_for, [candidate], avoid=avoided, most=len(view.snapshot.hosts))
+    return awake if (awake := find()) is not None else find(wake=True)
 
 
 def _static_replacement(view: DisruptionView, candidate: Candidate) -> list[Launch]:

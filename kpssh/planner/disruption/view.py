@@ -73,6 +73,8 @@ class Note:
     about_pool: bool = False
     remembered: bool = False
     """Only the leader knows of it, so `why` cannot work it out."""
+    wakes: Sequence[Launch] = ()
+    """The hosts that must be up before they can replace it."""
 
 
 # A long search yields None between steps, so that the caller can pause or stop it.
@@ -287,6 +289,7 @@ class DisruptionView:
         most: int = 0,
         below_price: float = float("inf"),
         keep_spreads: bool = False,
+        wake: bool = False,
     ) -> list[Launch] | None:
         """The hosts that must join for the candidates' pods to have a place. None if no launch would do."""
         hosts = [candidate.host_name for candidate in candidates]
@@ -297,6 +300,7 @@ class DisruptionView:
             launches=most,
             below_price=below_price,
             keep_spreads=keep_spreads,
+            wake=wake,
         )
         if plan is None:
             return None

@@ -112,7 +112,9 @@ def from_claim(node: Node) -> FromClaim:
 def as_kept(node: Node, claim: NodeClaim, host: SSHHost) -> Node:
     """The Node as it would be if it were kept after its host left, for a simulation."""
     notes = {names.KEPT: "", names.HOST: host.name, names.POOL_NAMESPACE: host.namespace, **record_of(claim)}
-    return node.but(metadata=node.metadata.but(annotations=node.annotations | notes))
+    notes |= {} if node.cordoned_by_others else {names.CORDONED: "true"}
+    metadata = node.metadata.but(annotations=node.annotations | notes)
+    return node.but(metadata=metadata, spec=node.spec.but(unschedulable=True))
 
 
 def kept_nodes(nodes: Iterable[Node]) -> Mapping[str, Node]:

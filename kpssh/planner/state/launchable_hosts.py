@@ -84,7 +84,7 @@ def _obstacle(host: SSHHost, claimable: bool, snapshot: Snapshot) -> str | None:
     return "parked" if host.parked else _STATES.get(host.state, "awaiting a probe")
 
 
-def _obstacle_of_node(host: SSHHost, kept: Node | None) -> str | None:
+def obstacle_of_node(host: SSHHost, kept: Node | None) -> str | None:
     if kept is None:
         return "without its Node" if host.adopted else None
     if kept.cordoned_by_others:
@@ -120,7 +120,7 @@ class LaunchableHosts:
         for host in sorted(snapshot.hosts, key=lambda each: each.name):
             claimable = host.status.claim_ref is None and is_claimable(host, snapshot.now)
             obstacle = _obstacle(host, claimable, snapshot) or (IN_USE if host.name in named else None)
-            obstacle = obstacle or _obstacle_of_node(host, self._kept.get(host.key))
+            obstacle = obstacle or obstacle_of_node(host, self._kept.get(host.key))
             found = [] if obstacle else self._nodes_of_host(host, wake=not claimable)
             self.nodes += found
             if not found:

@@ -47,6 +47,11 @@ class Snapshot:
     distrusted: Set[str] = frozenset()
     """Keys of pods that the scheduler keeps refusing. They may not count on room on a settled node."""
 
+    def profile_of(self, node_class: SSHNodeClass) -> SSHJoinProfile | None:
+        return next(
+            (each for each in self.profiles if each.name == node_class.spec.join_profile_ref.name), None
+        )
+
 
 FIELDS: dict[type[Resource], str] = {
     SSHHost: "hosts",

@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 from kpssh.api.holds import CYCLE, FORCE_SLEEP, WAKE, WEBHOOK
 from kpssh.api.host import ZOMBIE, HostState
+from kpssh.api.maintenance import UPDATE_FAILED
 from kpssh.api.power import PowerState, PowerStep, Purpose
 from kpssh.api.values.duration import seconds
 from kpssh.fleet.observation import Observation, Presence
@@ -148,6 +149,14 @@ def nobody_works_on_it(case: Case) -> Refusal | None:
         return None
     holders = ", and ".join(each.holder for each in work[:3])
     return Refusal(work[0].kind, f"it stays on because {holders}", case.patience)
+
+
+def its_last_update_succeeded(case: Case) -> Refusal | None:
+    """A system that is half updated may not boot again."""
+    failure = case.view.host.maintenance_failure
+    if failure and failure.reason == UPDATE_FAILED and case.act is Act.HALT and not case.goal.request:
+        return Refusal(UPDATE_FAILED, "its last update failed, so it does not sleep by itself")
+    return None
 
 
 def its_shim_can_tell(case: Case) -> Refusal | None:
@@ -297,6 +306,7 @@ CHECKS: tuple[Callable[[Case], Refusal | None], ...] = (
     nothing_speaks_against_the_outlet,
     it_is_still_called_for,
     nobody_works_on_it,
+    its_last_update_succeeded,
     its_shim_can_tell,
     the_device_was_asked_whose_outlet_it_is,
     the_outlet_is_proved,

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from kpssh.api.conditions import READY
 from kpssh.api.host import SSHHost
 from kpssh.api.outage import too_many_down
-from kpssh.api.power import PowerState, PowerStatus, PowerStep
+from kpssh.api.power import MAX_POWERED, PowerState, PowerStatus, PowerStep
 from kpssh.power.machine.view import PowerView
 from kpssh.power.outlets import Plug
 
-MAX_POWERED, BOOT_TIMEOUT = "MaxPowered", "BootTimeout"
+BOOT_TIMEOUT = "BootTimeout"
 
 
 def _on_the_device(view: PowerView) -> dict[str, PowerStatus]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
-from kpssh.api.holds import REQUESTS, WAKE, Hold
+from kpssh.api.holds import MAINTAINER, REQUESTS, WAKE, Hold
 from kpssh.api.power import HostPower, PowerStep
 from kpssh.api.values import cron
 from kpssh.api.values.duration import seconds, span
@@ -84,9 +84,9 @@ def _unpaused_goal(view: PowerView) -> Goal:
 def _requested(hold: Hold) -> Goal:
     if hold.request not in REQUESTS:
         return Goal(Aim.HOLD, "BadRequest", f"the power-request annotation takes {', '.join(REQUESTS)}")
-    if hold.borrows:
+    if hold.borrows or hold.owner == MAINTAINER:
         # This is no `wake`, which would cycle a host that is silent.
-        return Goal(Aim.ON, BORROWED, f"it is needed by {hold}", by_person=True)
+        return Goal(Aim.ON, BORROWED, f"it is needed by {hold}", by_person=hold.by_person)
     aim = Aim.ON if hold.request == WAKE else Aim.OFF
     return Goal(
         aim, "Requested", f"{hold.request} was requested by {hold}", hold.request, hold.owner, hold.by_person

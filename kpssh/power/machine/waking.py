@@ -3,7 +3,7 @@
 from typing import Any
 
 from kpssh.api.holds import CYCLE, FORCE_SLEEP, WAKE
-from kpssh.api.power import PowerState, PowerStatus, PowerStep, Purpose
+from kpssh.api.power import MAX_POWERED, PowerState, PowerStatus, PowerStep, Purpose
 from kpssh.api.values.backoff import delay
 from kpssh.api.values.duration import seconds
 from kpssh.fleet.observation import Observation, Presence
@@ -94,7 +94,7 @@ def _wake(view: PowerView, goal: Goal) -> Decision | None:
         message = f"{goal.message}, but its device is at maxPowered"
         if dead := neighbours.never_booted(view):
             message += f"; {dead} did not boot, and `kpssh host sleep --force {dead}` frees its place"
-        return show(view, Fault(neighbours.MAX_POWERED, message), Wait(view.poll))
+        return show(view, Fault(MAX_POWERED, message), Wait(view.poll))
     if proof.must_queue(view, cycling=goal.request == CYCLE):
         return show(view, proof.QUEUED, Wait(FRESH))
     step = _switch_on(view, goal)

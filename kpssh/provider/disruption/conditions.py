@@ -16,7 +16,7 @@ from kpssh.fleet.snapshots import take_snapshot
 from kpssh.kube.queue import WorkQueue
 from kpssh.kube.writes import update_status
 from kpssh.planner.disruption.candidates import consolidatable_at
-from kpssh.planner.disruption.drift import RELABELLING, drift, is_relabelled, restamps
+from kpssh.planner.disruption.drift import RELABELLING, drift, is_relabelled, maintenance_drift, restamps
 from kpssh.planner.disruption.loss import is_helper
 from kpssh.planner.disruption.moving import Moving
 from kpssh.provider.disruption.changes import seconds_until
@@ -88,7 +88,8 @@ class ClaimConditions:
             self._queue.add(claim.name)
 
     def _host_changed(self, old: SSHHost | None, new: SSHHost | None) -> None:
-        if old and new and (old.labels, old.spec) != (new.labels, new.spec) and new.status.claim_ref:
+        is_news = old and new and (old.labels, old.spec, old.turn) != (new.labels, new.spec, new.turn)
+        if is_news and new and new.status.claim_ref:
             self._queue.add(new.status.claim_ref.name)
 
     def _source_changed(self, old: Source | None, new: Source | None) -> None:
@@ -141,7 +142,7 @@ class ClaimConditions:
             claim = await kube.patch(claim, {"metadata": {"annotations": stamps}})
         profile = caches.profiles.get(node_class.spec.join_profile_ref.name) if node_class else None
         now, event, since = utcnow(), self.pod_events.get(name), self._unrecorded_since.get(name)
-        drifted = drift(claim, pool, node_class, profile, host, now) or outlived
+        drifted = drift(claim, pool, node_class, profile, host, now) or outlived or maintenance_drift(host)
         eligible_at = consolidatable_at(claim, pool, event)
 
         def marked(current: NodeClaim) -> NodeClaimStatus:

@@ -7,7 +7,7 @@ need simulations, so that search runs in a thread, one simulation at a time.
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 
@@ -27,7 +27,7 @@ from kpssh.planner.disruption.consolidation import Consolidation
 from kpssh.planner.disruption.emptiness import empty_nodes, needed_elsewhere
 from kpssh.planner.disruption.rollout import drifted_nodes
 from kpssh.planner.disruption.view import Command, DisruptionView, Finding, LeaderMemory, Note
-from kpssh.planner.plan import Plan
+from kpssh.planner.plan import Launch, Plan
 from kpssh.provider.disruption.changes import is_news, seconds_until
 from kpssh.provider.disruption.commands import Execution, unfinished
 from kpssh.provider.disruption.conditions import ClaimConditions
@@ -127,7 +127,7 @@ class DisruptionController:
         )
         return DisruptionView(snapshot, LeaderMemory(*known), self._manager.caches.pods_by_node.copy())
 
-    async def _planned_view(self) -> DisruptionView:
+    async def planned_view(self) -> DisruptionView:
         """A view taken after the provisioner has planned. A new node looks empty until its pods land."""
         await self._provisioner.caught_up()
         return self._view()
@@ -145,7 +145,7 @@ class DisruptionController:
         findings = list(empty_nodes(view))
         took = self._sweep_took = time.thread_time() - began
         if any(isinstance(each, Command) for each in findings):
-            view, took = await self._planned_view(), 0
+            view, took = await self.planned_view(), 0
             findings = list(empty_nodes(view))
         for finding in findings:
             if isinstance(finding, Command):
@@ -171,6 +171,7 @@ class DisruptionController:
         started = time.thread_time()
         view = self._view()
         findings, took = _search(view), time.thread_time() - started
+        wakes: Sequence[Launch] = ()
 
         def advance() -> tuple[list[Finding], float]:
             """Runs the search briefly, so that provisioning never waits long for the GIL."""
@@ -190,8 +191,11 @@ class DisruptionController:
                 if isinstance(finding, Command):
                     return await self._act_on(finding)
                 if finding:
+                    wakes = finding.wakes or wakes
                     self._say(finding)
                     await self._record(finding)
+            if wakes or not found:
+                self._provisioner.keep_awake(wakes)
             if not found:
                 await asyncio.sleep(REST * took)
                 return seconds_until(view.next_change())
@@ -203,7 +207,7 @@ class DisruptionController:
             await self._manager.kube.patch(claim, patch, unchanged=False)
 
     async def _act_on(self, command: Command) -> float:
-        if (await self._planned_view()).permits(command):
+        if (await self.planned_view()).permits(command):
             # The next search must see the hosts that this command takes.
             await self._begin(command).launched.wait()
         return 0

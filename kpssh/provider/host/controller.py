@@ -1,10 +1,12 @@
-"""Runs `join`, `reboot` and `leave` over SSH, on the claimed hosts of this segment, and releases workers."""
+"""Runs the provider's phases over SSH on the hosts of this segment, one at a time on each."""
 
 from kpssh.api import karpenter, names
 from kpssh.api.attribution import membership_of
 from kpssh.api.core import Node
 from kpssh.api.host import HostState, HostStatus, SSHHost
 from kpssh.api.karpenter import NodeClaim
+from kpssh.api.nodeclass import SSHNodeClass
+from kpssh.api.profile import SSHJoinProfile
 from kpssh.fleet.leave import leave
 from kpssh.fleet.phases import PhaseRunner
 from kpssh.fleet.runtime.manager import Manager, forever
@@ -13,12 +15,18 @@ from kpssh.kube.queue import WorkQueue
 from kpssh.provider.adoption.release import release
 from kpssh.provider.host.join import Join, joined
 from kpssh.provider.host.reboot import reboot_if_asked
+from kpssh.provider.host.upgrade_check import UpgradeChecks
+from kpssh.provider.maintenance.turns import Turns
+
+Source = SSHNodeClass | SSHJoinProfile
 
 
 class HostController:
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
         self._access = manager.access()
+        self._upgrades = UpgradeChecks(manager, self._access)
+        self._turns = Turns(manager, self._access)
         self._queue = WorkQueue("hosts", self._reconcile)
 
     async def run(self) -> None:
@@ -28,12 +36,19 @@ class HostController:
                 caches.hosts.on_change(self._host_changed),
                 caches.claims.on_change(self._claim_changed),
                 caches.nodes.on_change(self._node_changed),
+                caches.classes.on_change(self._source_changed),
+                caches.profiles.on_change(self._source_changed),
             ):
                 await forever()
 
-    def _host_changed(self, _: SSHHost | None, new: SSHHost | None) -> None:
-        if new and (new.status.claim_ref or new.released):
+    def _host_changed(self, old: SSHHost | None, new: SSHHost | None) -> None:
+        if new and (new.status.claim_ref or new.released or new.turn or (old and old.turn)):
             self._queue.add(new.name)
+
+    def _source_changed(self, old: Source | None, new: Source | None) -> None:
+        if not (old and new and old.spec == new.spec):
+            for host in self._manager.caches.hosts:
+                self._host_changed(None, host)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if (node := new or old) and (host := self._manager.caches.hosts.get(node.name)) and host.released:
@@ -48,17 +63,19 @@ class HostController:
         host = manager.caches.hosts.get(name)
         if host is None or not manager.in_segment(host):
             return None
+        again = await self._turns.advance(host)
+        if host.turn and not host.status.claim_ref:
+            return again
         if manager.caches.is_given_back(host) and host.state != HostState.LEAVING:
             return await release(manager, self._access, host)
-        await self._serve_claim(host)
-        return None
+        return await self._serve_claim(host)
 
-    async def _serve_claim(self, host: SSHHost) -> None:
+    async def _serve_claim(self, host: SSHHost) -> float | None:
         manager = self._manager
         claim = manager.caches.claims.get(host.status.claim_ref.name if host.status.claim_ref else None)
         if claim is None or not host.serves(claim):
             # If the claim is really gone, the reaper releases the host.
-            return
+            return None
         if host.state == HostState.LEAVING:
             if failure := await leave(manager, self._access, host):
                 message = f"it counts as out of the cluster, and the reaper will try `leave` again: {failure}"
@@ -67,6 +84,8 @@ class HostController:
             await self._join(host, claim)
         elif claim.status.holds(karpenter.REGISTERED):
             await reboot_if_asked(manager, self._access, await revoke_token(manager.kube, host), claim)
+            return await self._upgrades.check(host, claim)
+        return None
 
     async def _join(self, host: SSHHost, claim: NodeClaim) -> None:
         if host.state == HostState.IN_USE:

@@ -82,6 +82,10 @@ async def launch(manager: Manager, claim: NodeClaim, host: SSHHost | None, chose
     if host is None and (former := _awaited_claim(manager, claim)):
         await _say_waiting(manager, claim, f"host {claim.host_name} joins once NodeClaim {former} has left")
         return None
+    wanted = manager.caches.hosts.get(claim.host_name)
+    if host is None and names.SUCCEEDS in claim.annotations and wanted and wanted.turn:
+        await _say_waiting(manager, claim, f"host {wanted.name} joins once it has been maintained")
+        return _LOOK_AGAIN
     planned = names.NODE_CLASS_HASH in claim.annotations
     choosing = host is None and not planned
     node_class = manager.caches.classes.get(claim.class_name)

@@ -63,7 +63,8 @@ def with_node(host: SSHHost, claim: NodeClaim, node: Node, provider_id: str) -> 
     if not host.serves(claim):
         raise Illegal(f"host {host.name} no longer serves {claim.name}")
     membership = attribution.with_node(attribution.membership_of(host), node)
-    return host.status.but(membership=membership, provider_id=provider_id)
+    version = node.status.node_info.kubelet_version or None
+    return host.status.but(membership=membership, provider_id=provider_id, kubelet_version=version)
 
 
 def registration_patch(claim: NodeClaim, node: Node, provider_id: str, cordon: bool = False) -> Json | None:

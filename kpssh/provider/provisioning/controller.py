@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -73,6 +73,7 @@ class Provisioner:
         self._answered = asyncio.Event()
         self._answered.set()
         self._made: list[NodeClaim] = []
+        self._replacements: Sequence[Launch] = ()
         self._plan = Plan()
         self._changes = 0
         self._planned_at = -1
@@ -106,6 +107,12 @@ class Provisioner:
     def pods_for(self, host: str) -> list[str]:
         """The keys of the pods that the last plan wants the host for."""
         return self._plan.by_host.get(host, [])
+
+    def keep_awake(self, replacements: Sequence[Launch]) -> None:
+        """Sets the hosts that must be up in order to take over from a drifted node."""
+        before, self._replacements = self._replacements, replacements
+        if [each.offer.host.name for each in before] != [each.offer.host.name for each in replacements]:
+            self._changed()
 
     async def caught_up(self) -> None:
         """Waits for a plan that has seen every change until now."""
@@ -195,7 +202,9 @@ class Provisioner:
             launched += [await self._launch(launch) for launch in relief if not launch.wake]
         if self._batch is None:
             self._answered.set()
-        next_deadline = await self._waker.want([*errands, *relief, *static, *self._plan.launches])
+        next_deadline = await self._waker.want(
+            [*self._replacements, *errands, *relief, *static, *self._plan.launches]
+        )
         self._report(self._plan)
         self._rested_at = max(self._rested_at, monotonic() + LEAST_REST)
         for listener in self.listeners:

@@ -86,6 +86,8 @@ def _why_leaving(host: SSHHost, claim: NodeClaim | None, now: datetime) -> str:
         return _why_switched(host, now)
     if held.blocker:
         return f"parked by {held.blocker}"
+    if host.turn:
+        return "it was its turn for maintenance"
     if (disrupted := claim.status.condition(karpenter.DISRUPTION_REASON)) and disrupted.status == "True":
         return _DISRUPTIONS.get(disrupted.reason, disrupted.reason)
     if names.EXPIRED in claim.annotations:

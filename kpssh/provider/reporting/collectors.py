@@ -157,7 +157,7 @@ async def start_series(manager: Manager) -> None:
             pool_changed()
 
     metrics.start_series()
-    start_phase_series("install", "join", "leave", "reboot", "uninstall")
+    start_phase_series("fetch", "install", "join", "leave", "maintain", "reboot", "uninstall")
     with caches.hosts.on_change(host_changed), caches.pools.on_change(pool_changed):
         await forever()
 

@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from kpssh.api.conditions import READY
 from kpssh.api.pod import Pod
 from kpssh.api.values.duration import utcnow
+from kpssh.planner.maintenance.windows import overdue_since
 from kpssh.planner.state.snapshot import Snapshot
 from kpssh.planner.waiting import pods_by_pool
 
@@ -74,8 +75,20 @@ def wait_gauges(snapshot: Snapshot, waits: PodWaits) -> Iterator[Metric]:
     for key, seconds in longest.items():
         drains.add_metric(key, seconds)
 
+    overdue = GaugeMetricFamily(
+        "kpssh_host_maintenance_overdue_seconds",
+        "The time since the end of the first window that a host has missed.",
+        labels=["host"],
+    )
+    scheduled = [each for each in snapshot.classes if each.spec.maintenance]
+    for host in snapshot.hosts:
+        if missed := [
+            age(overdue_since(host, each, snapshot.now)) for each in scheduled if each.selects(host)
+        ]:
+            overdue.add_metric([host.name], max(missed))
+
     pause = snapshot.pause
-    yield from (pods, ready, drains)
+    yield from (pods, ready, drains, overdue)
     yield GaugeMetricFamily("kpssh_paused", "1 while kpssh is paused.", bool(pause))
     yield GaugeMetricFamily(
         "kpssh_open_pause_seconds",

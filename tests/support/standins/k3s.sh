@@ -8,6 +8,7 @@ data=$(sed -n 's/^data-dir: //p' /etc/rancher/k3s/config.yaml 2>/dev/null) || tr
 data=${data:-/var/lib/rancher/k3s}
 agent=$data/agent socket=/run/k3s/containerd/containerd.sock
 
+[[ $* != --version ]] || exec echo "k3s version v0.0.0+standin"
 [[ $* == agent ]] || { echo "k3s: unexpected arguments: $*" >&2 && exit 1; }
 mkdir -p $agent/etc /etc/rancher/node /run/k3s "$data/data"
 [[ -e /etc/rancher/node/password ]] || cp /proc/sys/kernel/random/uuid /etc/rancher/node/password

@@ -6,6 +6,218 @@ metadata:
 spec:
   version: '1'
   scripts:
+    fetch: |
+      #!/usr/bin/env bash
+      # kpssh-phase: fetch
+      # Puts the next k3s beside the one in use, and checks that it suits the host and the cluster.
+      set -euo pipefail
+      # What the host's own k3s settings and its network mean for the agent. ROOT is empty outside tests.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
+      die() {
+        printf '%s\n' "$*" >&2
+        exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
+      # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
+      # would mean something. The message never shows the value, which may be a secret.
+      expect() {
+        local LC_ALL=C what=${1/#KPSSH_VAR_/the var }
+        [[ ${!1:-} =~ ^($2)$ ]] || die "$what must be $3"
+      }
+
+      expect_node_values() {
+        local name
+        for name in KPSSH_{CLUSTER_ENDPOINT,NODE_NAME,PROVIDER_ID,NODE_ADDRESS,NODE_LABELS,TAINTS}; do
+          expect "$name" '[][A-Za-z0-9._:/=,-]*' 'free of spaces, quotes and the like'
+        done
+        for name in KPSSH_{ALLOCATABLE_CPU,ALLOCATABLE_MEMORY,MAX_PODS}; do
+          expect "$name" '(0|[1-9][0-9]*)?' 'a whole number'
+        done
+      }
+
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
+      node_ip() {
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
+      }
+
+      # refuse_units UNIT...
+      refuse_units() {
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
+        ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
+      }
+
+      # put FILE MODE, from standard input. A power cut leaves the old content or the new, never half.
+      put() {
+        mkdir -p "${1%/*}"
+        (umask 077 && cat >"$1.new")
+        chmod "$2" "$1.new"
+        sync "$1.new"
+        mv "$1.new" "$1"
+      }
+
+      # own_setting ROOT KEY prints the value in the host's own files, of which the last one wins.
+      own_setting() {
+        local file
+        for file in "$1"/etc/rancher/k3s/config.yaml{,.d/*.yaml,.d/*.yml}; do
+          [[ ! -f $file || $file == */90-kpssh.yaml ]] || grep -E "^$2:" "$file" || true
+        done | tail -n 1 | sed -E "s/^$2: *//; s/( +#.*)?[[:space:]]*$//; s/^[\"'](.*)[\"']$/\1/"
+      }
+
+      # data_directory ROOT
+      data_directory() {
+        local found
+        found=$(own_setting "$1" data-dir)
+        [[ -n $found || ! -f $1/etc/default/k3s-agent ]] ||
+          found=$(sed -nE "s/^K3S_DATA_DIR=[\"']?([^\"']*).*/\1/p" "$1/etc/default/k3s-agent" | tail -n 1)
+        [[ $found == /* ]] || found=/var/lib/rancher/k3s
+        echo "${found%/}"
+      }
+
+      # first_address -4|-6 DEVICE, leaving out those that are made to be replaced.
+      first_address() {
+        ip "$1" -o address show dev "$2" scope global |
+          awk '!/temporary|deprecated|dadfailed/ && !seen++ { sub("/.*", "", $4); print $4 }'
+      }
+
+      # network_settings ROOT prints the settings that put the Node and flannel on the node's address.
+      # Left alone, k3s takes both address families from the default route's device, as a dual-stack cluster needs.
+      network_settings() {
+        local address device usual other own=-4 second=-6
+        address=$(node_ip)
+        [[ -n $address ]] || return 0
+        [[ $address != *:* ]] || own=-6 second=-4
+        device=$(ip -o address show to "$address" | awk '!seen++ { print $2 }')
+        usual=$(ip "$own" route show default | awk '!seen++ { sub(/.* dev /, ""); print $1 }')
+        if [[ -z $(own_setting "$1" flannel-iface) && -n $device ]]; then
+          if [[ $device != "$usual" ]]; then
+            printf 'flannel-iface: "%s"\n' "$device"
+          elif [[ $own == -4 && $address == "$(first_address -4 "$device")" && -z $(own_setting "$1" node-ip) ]]; then
+            return 0
+          fi
+        fi
+        other=$([[ -z $device ]] || first_address "$second" "$device")
+        printf 'node-ip: "%s"\n' "$address${other:+,$other}"
+      }
+
+      k3s=/usr/local/bin/k3s
+      unit=/etc/systemd/system/k3s-agent.service
+      config=/etc/rancher/k3s/config.yaml.d/90-kpssh.yaml
+      data_dir=$(data_directory "")
+      agent_dir=$data_dir/agent
+      runtime_socket=/run/k3s/containerd/containerd.sock
+      # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
+      kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
+
+      # other_kubelets_than UNIT sets other_kubelets.
+      other_kubelets_than() {
+        local unit
+        other_kubelets=()
+        for unit in $kubelet_units; do
+          [[ $unit == "$1" ]] || other_kubelets+=("$unit")
+        done
+      }
+      other_kubelets_than k3s-agent
+
+      # A k3s server shares its binary, its settings and its data directory with the agent.
+      refuse_other_k3s() {
+        [[ ! -e $data_dir/server/tls && ! -e /var/lib/rancher/k3s/server/tls ]] ||
+          unfit "this host is a k3s server: remove its SSHHost"
+        [[ -e $config ]] || other_kubelets+=(k3s-agent)
+        refuse_units "${other_kubelets[@]}"
+      }
+
+      # The agent offers its old certificate ahead of the token, and the server refuses that once the Node is
+      # gone or has another name. /etc/rancher/node/password stays: the server may remember it for this name.
+      forget_node() {
+        rm -f "$agent_dir"/{client-{kubelet,kube-proxy,k3s-controller},serving-kubelet}.{crt,key} \
+          "$agent_dir/etc/k3s-agent-load-balancer.json"
+      }
+      fetch() {
+        command -v curl >/dev/null || unfit "this host lacks curl: install it"
+        curl -fsSL --retry 3 --connect-timeout 15 --proto '=http,https' "$@" ||
+          die "could not fetch ${*: -1}: check the version and URL in the vars, and the host's way out"
+      }
+
+      has_checksum() { [[ -e $1 && $(sha256sum <"$1") == "$2 "* ]]; }
+
+      # stage URL CHECKSUM PROGRAM. Sets `staged` to a file with that checksum: the program, or else PROGRAM.new.
+      stage() {
+        [[ $2 =~ ^[0-9a-f]{64}$ ]] || die "no SHA-256 checksum is published for $1"
+        for staged in "$3" "$3.new"; do
+          ! has_checksum "$staged" "$2" || { chmod 755 "$staged" && return; }
+        done
+        mkdir -p "${3%/*}"
+        fetch -o "$3.new" "$1"
+        if ! has_checksum "$3.new" "$2"; then
+          rm "$3.new"
+          die "$1 does not match its checksum, and was not installed"
+        fi
+        chmod 755 "$3.new"
+      }
+
+      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one, or is staged.
+      download() {
+        stage "$@"
+        [[ $staged != "$3" ]] || return 0
+        sync "$staged"
+        mv "$staged" "$3"
+      }
+
+      # Prints the API server's version, or nothing if it does not tell.
+      server_version() {
+        local reply
+        reply=$(curl -fsS -m 15 --cacert <(base64 -d <<<"${KPSSH_CLUSTER_CA_B64:-}") \
+          --url "${KPSSH_CLUSTER_ENDPOINT:-}/version") || true
+        [[ ! $reply =~ \"gitVersion\":\ *\"(v[0-9]+\.[0-9]+\.[0-9]+) ]] || echo "${BASH_REMATCH[1]}"
+      }
+
+      # check_skew KUBELET_VERSION, by the version skew policy of Kubernetes.
+      check_skew() {
+        local server own minor
+        server=$(server_version)
+        [[ -n $server ]] || return 0
+        IFS=. read -r _ own _ <<<"$1"
+        IFS=. read -r _ minor _ <<<"$server"
+        ((own <= minor)) || die "kubelet $1 is newer than the API server, $server: upgrade the control plane first"
+        ((own >= minor - 3)) || die "kubelet $1 is over three minor versions older than the API server, $server"
+      }
+
+      # get_k3s stage|download
+      get_k3s() {
+        local url=${KPSSH_VAR_releaseURL:-https://github.com/k3s-io/k3s/releases/download} arch asset sums
+        local version=${KPSSH_VAR_k3sVersion:-}
+        expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
+        expect KPSSH_VAR_k3sVersion 'v[0-9]+\.[0-9]+\.[0-9]+(-rc[0-9]+)?\+k3s[0-9]+' \
+          'a release such as v1.34.1+k3s1; kubectl version shows what the servers run'
+        case $(uname -m) in
+          x86_64) arch=amd64 asset=k3s ;;
+          aarch64 | arm64) arch=arm64 asset=k3s-arm64 ;;
+          armv7* | armv8l) arch=arm asset=k3s-armhf ;;
+          *) unfit "k3s is not built for $(uname -m)" ;;
+        esac
+        url=${url%/}/${version/+/%2B}
+        sums=$(fetch "$url/sha256sum-$arch.txt")
+        "$1" "$url/$asset" "$(awk -v asset="$asset" '$2 == asset { print $1 }' <<<"$sums")" "$k3s"
+      }
+
+      umask 022
+      get_k3s stage
+      check_skew "${KPSSH_VAR_k3sVersion:-}"
+      "$staged" --version >/dev/null || die "k3s ${KPSSH_VAR_k3sVersion:-} does not run on this host"
     install: |
       #!/usr/bin/env bash
       # kpssh-phase: install
@@ -158,10 +370,12 @@ spec:
 
       has_checksum() { [[ -e $1 && $(sha256sum <"$1") == "$2 "* ]]; }
 
-      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one.
-      download() {
+      # stage URL CHECKSUM PROGRAM. Sets `staged` to a file with that checksum: the program, or else PROGRAM.new.
+      stage() {
         [[ $2 =~ ^[0-9a-f]{64}$ ]] || die "no SHA-256 checksum is published for $1"
-        ! has_checksum "$3" "$2" || return 0
+        for staged in "$3" "$3.new"; do
+          ! has_checksum "$staged" "$2" || { chmod 755 "$staged" && return; }
+        done
         mkdir -p "${3%/*}"
         fetch -o "$3.new" "$1"
         if ! has_checksum "$3.new" "$2"; then
@@ -169,11 +383,37 @@ spec:
           die "$1 does not match its checksum, and was not installed"
         fi
         chmod 755 "$3.new"
-        sync "$3.new"
-        mv "$3.new" "$3"
       }
 
-      install_k3s() {
+      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one, or is staged.
+      download() {
+        stage "$@"
+        [[ $staged != "$3" ]] || return 0
+        sync "$staged"
+        mv "$staged" "$3"
+      }
+
+      # Prints the API server's version, or nothing if it does not tell.
+      server_version() {
+        local reply
+        reply=$(curl -fsS -m 15 --cacert <(base64 -d <<<"${KPSSH_CLUSTER_CA_B64:-}") \
+          --url "${KPSSH_CLUSTER_ENDPOINT:-}/version") || true
+        [[ ! $reply =~ \"gitVersion\":\ *\"(v[0-9]+\.[0-9]+\.[0-9]+) ]] || echo "${BASH_REMATCH[1]}"
+      }
+
+      # check_skew KUBELET_VERSION, by the version skew policy of Kubernetes.
+      check_skew() {
+        local server own minor
+        server=$(server_version)
+        [[ -n $server ]] || return 0
+        IFS=. read -r _ own _ <<<"$1"
+        IFS=. read -r _ minor _ <<<"$server"
+        ((own <= minor)) || die "kubelet $1 is newer than the API server, $server: upgrade the control plane first"
+        ((own >= minor - 3)) || die "kubelet $1 is over three minor versions older than the API server, $server"
+      }
+
+      # get_k3s stage|download
+      get_k3s() {
         local url=${KPSSH_VAR_releaseURL:-https://github.com/k3s-io/k3s/releases/download} arch asset sums
         local version=${KPSSH_VAR_k3sVersion:-}
         expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
@@ -187,7 +427,7 @@ spec:
         esac
         url=${url%/}/${version/+/%2B}
         sums=$(fetch "$url/sha256sum-$arch.txt")
-        download "$url/$asset" "$(awk -v asset="$asset" '$2 == asset { print $1 }' <<<"$sums")" "$k3s"
+        "$1" "$url/$asset" "$(awk -v asset="$asset" '$2 == asset { print $1 }' <<<"$sums")" "$k3s"
       }
 
       install_unit() {
@@ -221,7 +461,7 @@ spec:
 
       umask 022
       refuse_other_k3s
-      install_k3s
+      get_k3s download
       # A unit from k3s's installer names a server and a token of its own, which would outrank ours.
       if [[ -e $unit && ! -e $unit.before-kpssh ]] && ! grep -qF '(kpssh)' "$unit"; then
         systemctl -q disable k3s-agent
@@ -790,6 +1030,65 @@ spec:
       check_left
       rm -f "$config.new"
       sync -f /etc
+    maintain: |
+      #!/usr/bin/env bash
+      # kpssh-phase: maintain
+      # Applies the distribution's updates. The kubelet and the container runtime keep their versions.
+      set -euo pipefail
+
+      kept=(
+        'kube*' 'k3s*' 'rke2*' 'k0s*' cri-tools containernetworking-plugins
+        'containerd*' 'cri-o*' 'cri-docker*' runc crun 'docker-ce*' docker.io 'moby-*'
+      )
+
+      # A host that has just woken may not have its whole network yet.
+      patiently() { "$@" || { sleep 10 && "$@"; }; }
+
+      with_apt() {
+        local kernels options=(-qy -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 -o APT::Keep-Downloaded-Packages=false
+          -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold)
+        export DEBIAN_FRONTEND=noninteractive
+        # A hold would outlive a crash of this script. A pin in a file that only this run reads does not.
+        printf 'Package: %s\nPin: release a=now\nPin-Priority: 9999\n\n' "${kept[*]}" >/run/kpssh/preferences
+        [[ ! -e /etc/apt/preferences ]] || cat /etc/apt/preferences >>/run/kpssh/preferences
+        options+=(-o Dir::Etc::Preferences=/run/kpssh/preferences)
+        [[ -z $(dpkg --audit; ls /var/lib/dpkg/updates) ]] || dpkg --force-confdef --force-confold --configure -a
+        patiently apt-get -q -o APT::Update::Error-Mode=any update
+        apt-get "${options[@]}" --with-new-pkgs upgrade
+        # Old kernels would fill /boot. apt never offers the one that runs, or the newest.
+        mapfile -t kernels < <(apt-get -s autoremove | awk '/^Remv linux-(image|modules|headers)-/ { print $2 }')
+        ((${#kernels[@]} == 0)) || apt-get "${options[@]}" remove "${kernels[@]}"
+      }
+
+      with_dnf() {
+        patiently dnf -qy --refresh makecache
+        dnf -qy "${kept[@]/#/--exclude=}" upgrade
+        ! dnf needs-restarting --help >/dev/null 2>&1 || dnf -q needs-restarting -r || touch /run/reboot-required
+      }
+
+      # Not every system asks for a reboot after a new kernel or driver, but each rebuilds this index.
+      has_new_modules() {
+        local up index
+        read -r up _ </proc/uptime
+        for index in /lib/modules/*/modules.dep; do
+          [[ ! -e $index ]] || (($(stat -c %Z "$index") < $(date +%s) - ${up%.*})) || return 0
+        done
+        return 1
+      }
+
+      umask 022
+      # dpkg says on its standard output why a package failed, and kpssh reports the end of standard error.
+      exec >&2
+      if command -v apt-get >/dev/null; then
+        with_apt
+      elif command -v dnf >/dev/null; then
+        with_dnf
+      else
+        echo "this host has neither apt-get nor dnf: give its profile a maintain script of your own"
+        exit 1
+      fi
+      ! has_new_modules || touch /run/reboot-required
+      sync
     reboot: |
       #!/usr/bin/env bash
       # kpssh-phase: reboot

@@ -9,6 +9,217 @@ spec:
     install: 20m
     join: 20m
   scripts:
+    fetch: |
+      #!/usr/bin/env bash
+      # kpssh-phase: fetch
+      # Checks the vars, and puts the next nodeadm beside the one in use. nodeadm fetches the kubelet only as it upgrades.
+      set -euo pipefail
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
+      die() {
+        printf '%s\n' "$*" >&2
+        exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
+      # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
+      # would mean something. The message never shows the value, which may be a secret.
+      expect() {
+        local LC_ALL=C what=${1/#KPSSH_VAR_/the var }
+        [[ ${!1:-} =~ ^($2)$ ]] || die "$what must be $3"
+      }
+
+      expect_node_values() {
+        local name
+        for name in KPSSH_{CLUSTER_ENDPOINT,NODE_NAME,PROVIDER_ID,NODE_ADDRESS,NODE_LABELS,TAINTS}; do
+          expect "$name" '[][A-Za-z0-9._:/=,-]*' 'free of spaces, quotes and the like'
+        done
+        for name in KPSSH_{ALLOCATABLE_CPU,ALLOCATABLE_MEMORY,MAX_PODS}; do
+          expect "$name" '(0|[1-9][0-9]*)?' 'a whole number'
+        done
+      }
+
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
+      node_ip() {
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
+      }
+
+      # refuse_units UNIT...
+      refuse_units() {
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
+        ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
+      }
+
+      # put FILE MODE, from standard input. A power cut leaves the old content or the new, never half.
+      put() {
+        mkdir -p "${1%/*}"
+        (umask 077 && cat >"$1.new")
+        chmod "$2" "$1.new"
+        sync "$1.new"
+        mv "$1.new" "$1"
+      }
+
+      nodeadm=/usr/local/bin/nodeadm
+      tracker=/opt/nodeadm/tracker
+      registration=/var/lib/amazon/ssm/registration
+      # `version` is what nodeadm has installed, and `initialized` what its last complete init was for.
+      state=/var/lib/kpssh/nodeadm
+      kubelet_drop_in=/etc/systemd/system/kubelet.service.d/zz-kpssh-nodeadm.conf
+      kubelet_flags=/etc/kpssh/nodeadm-kubelet.env
+      containerd_config=/etc/containerd/config.toml # which nodeadm overwrites
+      runtime_socket=/run/containerd/containerd.sock
+      # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
+      kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
+
+      # other_kubelets_than UNIT sets other_kubelets.
+      other_kubelets_than() {
+        local unit
+        other_kubelets=()
+        for unit in $kubelet_units; do
+          [[ $unit == "$1" ]] || other_kubelets+=("$unit")
+        done
+      }
+      other_kubelets_than kubelet
+
+      # A host joined by other nodeadm scripts has no drop-in, but its unit is nodeadm's all the same.
+      kubelet_is_nodeadms() {
+        [[ $(systemctl show -p ExecStart kubelet) == *NODEADM_KUBELET_ARGS* ]]
+      }
+
+      recorded() { [[ $(cat "$state/$1" 2>/dev/null) == "$2" ]]; }
+
+      expect KPSSH_VAR_clusterName '[0-9A-Za-z][A-Za-z0-9_-]*' 'the name of the EKS cluster'
+      expect KPSSH_VAR_region '[a-z]+(-[a-z]+)+-[0-9]+' 'an AWS region such as eu-west-1'
+      expect KPSSH_VAR_k8sVersion '[0-9]+\.[0-9]+(\.[0-9]+)?' 'a version such as "1.34"'
+      expect KPSSH_VAR_nodeadmSkip '([a-z-]+-validation(,[a-z-]+-validation)*)?' 'a list such as cni-validation'
+      expect_node_values
+      cluster=${KPSSH_VAR_clusterName:?} region=${KPSSH_VAR_region:?} version=${KPSSH_VAR_k8sVersion:?}
+
+      kubelet_is_nodeadms || other_kubelets+=(kubelet)
+      refuse_units "${other_kubelets[@]}"
+
+      is_registered() { grep -qs '"mi-' "$registration"; }
+
+      if is_registered && ! grep -qF "\"$region\"" "$registration"; then
+        unfit "this host is registered with SSM in another region than $region: run kpssh host uninstall first"
+      fi
+
+      # with_config ARGUMENT... runs nodeadm with a NodeConfig that lives in memory, and only for as long.
+      with_config() {
+        local LC_ALL=C config=/run/kpssh-nodeadm.json flags='' id code
+        # nodeadm finds this out only after it has used up a registration.
+        [[ $(swapon --noheadings --show=TYPE) != *partition* ]] ||
+          unfit "nodeadm refuses a swap partition or zram: run swapoff -a, and remove it from /etc/fstab"
+        [[ ! -e $containerd_config || -e $containerd_config.before-kpssh ]] || cp -p "$containerd_config"{,.before-kpssh}
+        if is_registered; then
+          # nodeadm wants the two fields filled in, and does not use them on a registered host.
+          id=00000000-0000-0000-0000-000000000000 code=already-registered-with-ssm
+        else
+          id=${KPSSH_SECRET_ACTIVATIONID:-} code=${KPSSH_SECRET_ACTIVATIONCODE:-}
+          id=${id%$'\n'} code=${code%$'\n'}
+          [[ -n $id && -n $code ]] ||
+            die "this host needs an SSM activation: put activationId and activationCode in the class's join Secret"
+          # Checked here because nodeadm repeats a malformed value in its error.
+          [[ $id =~ ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$ ]] || die "the secret key activationId is malformed"
+          [[ $code =~ ^[][!#-Z^-~]{20,250}$ ]] || die "the secret key activationCode is malformed"
+          rm -f "$registration" # an attempt that was cut short can leave it empty
+        fi
+        [[ -z $(node_ip) ]] || flags="\"--node-ip=$(node_ip)\""
+        # shellcheck disable=SC2064
+        trap "rm -f $config $config.new" EXIT
+        printf '{"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": {
+          "cluster": {"name": "%s", "region": "%s"},
+          "hybrid": {"ssm": {"activationId": "%s", "activationCode": "%s"} },
+          "kubelet": {"flags": [%s]} } }\n' "$cluster" "$region" "$id" "$code" "$flags" | put "$config" 600
+        "$nodeadm" "$@" ${KPSSH_VAR_nodeadmSkip:+--skip "$KPSSH_VAR_nodeadmSkip"} --config-source "file://$config" >&2
+        rm "$config"
+        is_registered || die "nodeadm $1 ended without registering this host with SSM"
+      }
+
+      # The one step that uses the activation. It starts no kubelet.
+      register() {
+        is_registered || with_config init --skip run
+      }
+      fetch() {
+        command -v curl >/dev/null || unfit "this host lacks curl: install it"
+        curl -fsSL --retry 3 --connect-timeout 15 --proto '=http,https' "$@" ||
+          die "could not fetch ${*: -1}: check the version and URL in the vars, and the host's way out"
+      }
+
+      has_checksum() { [[ -e $1 && $(sha256sum <"$1") == "$2 "* ]]; }
+
+      # stage URL CHECKSUM PROGRAM. Sets `staged` to a file with that checksum: the program, or else PROGRAM.new.
+      stage() {
+        [[ $2 =~ ^[0-9a-f]{64}$ ]] || die "no SHA-256 checksum is published for $1"
+        for staged in "$3" "$3.new"; do
+          ! has_checksum "$staged" "$2" || { chmod 755 "$staged" && return; }
+        done
+        mkdir -p "${3%/*}"
+        fetch -o "$3.new" "$1"
+        if ! has_checksum "$3.new" "$2"; then
+          rm "$3.new"
+          die "$1 does not match its checksum, and was not installed"
+        fi
+        chmod 755 "$3.new"
+      }
+
+      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one, or is staged.
+      download() {
+        stage "$@"
+        [[ $staged != "$3" ]] || return 0
+        sync "$staged"
+        mv "$staged" "$3"
+      }
+
+      # Prints the API server's version, or nothing if it does not tell.
+      server_version() {
+        local reply
+        reply=$(curl -fsS -m 15 --cacert <(base64 -d <<<"${KPSSH_CLUSTER_CA_B64:-}") \
+          --url "${KPSSH_CLUSTER_ENDPOINT:-}/version") || true
+        [[ ! $reply =~ \"gitVersion\":\ *\"(v[0-9]+\.[0-9]+\.[0-9]+) ]] || echo "${BASH_REMATCH[1]}"
+      }
+
+      # check_skew KUBELET_VERSION, by the version skew policy of Kubernetes.
+      check_skew() {
+        local server own minor
+        server=$(server_version)
+        [[ -n $server ]] || return 0
+        IFS=. read -r _ own _ <<<"$1"
+        IFS=. read -r _ minor _ <<<"$server"
+        ((own <= minor)) || die "kubelet $1 is newer than the API server, $server: upgrade the control plane first"
+        ((own >= minor - 3)) || die "kubelet $1 is over three minor versions older than the API server, $server"
+      }
+
+      # get_nodeadm stage|download
+      get_nodeadm() {
+        local url=${KPSSH_VAR_releaseURL:-https://hybrid-assets.eks.amazonaws.com/releases} arch checksum
+        expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
+        expect KPSSH_VAR_nodeadmVersion '(latest|v[0-9][0-9A-Za-z.-]*)?' 'a release such as v1.0.19'
+        case $(uname -m) in
+          x86_64) arch=amd64 ;;
+          aarch64 | arm64) arch=arm64 ;;
+          *) unfit "nodeadm is not built for $(uname -m): use a 64-bit system" ;;
+        esac
+        url=${url%/}/${KPSSH_VAR_nodeadmVersion:-latest}/bin/linux/$arch/nodeadm
+        checksum=$(fetch "$url.sha256")
+        "$1" "$url" "${checksum%% *}" "$nodeadm"
+      }
+
+      umask 022
+      check_skew "$version"
+      get_nodeadm stage
     install: |
       #!/usr/bin/env bash
       # kpssh-phase: install
@@ -166,10 +377,12 @@ spec:
 
       has_checksum() { [[ -e $1 && $(sha256sum <"$1") == "$2 "* ]]; }
 
-      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one.
-      download() {
+      # stage URL CHECKSUM PROGRAM. Sets `staged` to a file with that checksum: the program, or else PROGRAM.new.
+      stage() {
         [[ $2 =~ ^[0-9a-f]{64}$ ]] || die "no SHA-256 checksum is published for $1"
-        ! has_checksum "$3" "$2" || return 0
+        for staged in "$3" "$3.new"; do
+          ! has_checksum "$staged" "$2" || { chmod 755 "$staged" && return; }
+        done
         mkdir -p "${3%/*}"
         fetch -o "$3.new" "$1"
         if ! has_checksum "$3.new" "$2"; then
@@ -177,11 +390,37 @@ spec:
           die "$1 does not match its checksum, and was not installed"
         fi
         chmod 755 "$3.new"
-        sync "$3.new"
-        mv "$3.new" "$3"
       }
 
-      install_nodeadm() {
+      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one, or is staged.
+      download() {
+        stage "$@"
+        [[ $staged != "$3" ]] || return 0
+        sync "$staged"
+        mv "$staged" "$3"
+      }
+
+      # Prints the API server's version, or nothing if it does not tell.
+      server_version() {
+        local reply
+        reply=$(curl -fsS -m 15 --cacert <(base64 -d <<<"${KPSSH_CLUSTER_CA_B64:-}") \
+          --url "${KPSSH_CLUSTER_ENDPOINT:-}/version") || true
+        [[ ! $reply =~ \"gitVersion\":\ *\"(v[0-9]+\.[0-9]+\.[0-9]+) ]] || echo "${BASH_REMATCH[1]}"
+      }
+
+      # check_skew KUBELET_VERSION, by the version skew policy of Kubernetes.
+      check_skew() {
+        local server own minor
+        server=$(server_version)
+        [[ -n $server ]] || return 0
+        IFS=. read -r _ own _ <<<"$1"
+        IFS=. read -r _ minor _ <<<"$server"
+        ((own <= minor)) || die "kubelet $1 is newer than the API server, $server: upgrade the control plane first"
+        ((own >= minor - 3)) || die "kubelet $1 is over three minor versions older than the API server, $server"
+      }
+
+      # get_nodeadm stage|download
+      get_nodeadm() {
         local url=${KPSSH_VAR_releaseURL:-https://hybrid-assets.eks.amazonaws.com/releases} arch checksum
         expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
         expect KPSSH_VAR_nodeadmVersion '(latest|v[0-9][0-9A-Za-z.-]*)?' 'a release such as v1.0.19'
@@ -192,7 +431,7 @@ spec:
         esac
         url=${url%/}/${KPSSH_VAR_nodeadmVersion:-latest}/bin/linux/$arch/nodeadm
         checksum=$(fetch "$url.sha256")
-        download "$url" "${checksum%% *}" "$nodeadm"
+        "$1" "$url" "${checksum%% *}" "$nodeadm"
       }
 
       # A new version comes from `nodeadm upgrade`, which starts the kubelet and so is left to join.
@@ -209,7 +448,7 @@ spec:
       }
 
       umask 022
-      install_nodeadm
+      get_nodeadm download
       install_components
       [[ -z ${KPSSH_SECRET_ACTIVATIONCODE:-} ]] || register
       sync -f /etc /opt /var/lib
@@ -693,6 +932,65 @@ spec:
         systemctl daemon-reload
       fi
       sync -f /etc
+    maintain: |
+      #!/usr/bin/env bash
+      # kpssh-phase: maintain
+      # Applies the distribution's updates. The kubelet and the container runtime keep their versions.
+      set -euo pipefail
+
+      kept=(
+        'kube*' 'k3s*' 'rke2*' 'k0s*' cri-tools containernetworking-plugins
+        'containerd*' 'cri-o*' 'cri-docker*' runc crun 'docker-ce*' docker.io 'moby-*'
+      )
+
+      # A host that has just woken may not have its whole network yet.
+      patiently() { "$@" || { sleep 10 && "$@"; }; }
+
+      with_apt() {
+        local kernels options=(-qy -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 -o APT::Keep-Downloaded-Packages=false
+          -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold)
+        export DEBIAN_FRONTEND=noninteractive
+        # A hold would outlive a crash of this script. A pin in a file that only this run reads does not.
+        printf 'Package: %s\nPin: release a=now\nPin-Priority: 9999\n\n' "${kept[*]}" >/run/kpssh/preferences
+        [[ ! -e /etc/apt/preferences ]] || cat /etc/apt/preferences >>/run/kpssh/preferences
+        options+=(-o Dir::Etc::Preferences=/run/kpssh/preferences)
+        [[ -z $(dpkg --audit; ls /var/lib/dpkg/updates) ]] || dpkg --force-confdef --force-confold --configure -a
+        patiently apt-get -q -o APT::Update::Error-Mode=any update
+        apt-get "${options[@]}" --with-new-pkgs upgrade
+        # Old kernels would fill /boot. apt never offers the one that runs, or the newest.
+        mapfile -t kernels < <(apt-get -s autoremove | awk '/^Remv linux-(image|modules|headers)-/ { print $2 }')
+        ((${#kernels[@]} == 0)) || apt-get "${options[@]}" remove "${kernels[@]}"
+      }
+
+      with_dnf() {
+        patiently dnf -qy --refresh makecache
+        dnf -qy "${kept[@]/#/--exclude=}" upgrade
+        ! dnf needs-restarting --help >/dev/null 2>&1 || dnf -q needs-restarting -r || touch /run/reboot-required
+      }
+
+      # Not every system asks for a reboot after a new kernel or driver, but each rebuilds this index.
+      has_new_modules() {
+        local up index
+        read -r up _ </proc/uptime
+        for index in /lib/modules/*/modules.dep; do
+          [[ ! -e $index ]] || (($(stat -c %Z "$index") < $(date +%s) - ${up%.*})) || return 0
+        done
+        return 1
+      }
+
+      umask 022
+      # dpkg says on its standard output why a package failed, and kpssh reports the end of standard error.
+      exec >&2
+      if command -v apt-get >/dev/null; then
+        with_apt
+      elif command -v dnf >/dev/null; then
+        with_dnf
+      else
+        echo "this host has neither apt-get nor dnf: give its profile a maintain script of your own"
+        exit 1
+      fi
+      ! has_new_modules || touch /run/reboot-required
+      sync
     reboot: |
       #!/usr/bin/env bash
       # kpssh-phase: reboot

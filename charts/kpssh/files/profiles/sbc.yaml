@@ -8,6 +8,323 @@ spec:
   timeouts:
     install: 20m
   scripts:
+    fetch: |
+      #!/bin/bash
+      # kpssh-phase: fetch
+      # Puts the next kubelet and containerd beside those in use, and checks that they suit the host and the cluster.
+      set -euo pipefail
+      # Where this profile keeps things on a host, and how it tells its own from other people's.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
+      die() {
+        printf '%s\n' "$*" >&2
+        exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
+      # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
+      # would mean something. The message never shows the value, which may be a secret.
+      expect() {
+        local LC_ALL=C what=${1/#KPSSH_VAR_/the var }
+        [[ ${!1:-} =~ ^($2)$ ]] || die "$what must be $3"
+      }
+
+      expect_node_values() {
+        local name
+        for name in KPSSH_{CLUSTER_ENDPOINT,NODE_NAME,PROVIDER_ID,NODE_ADDRESS,NODE_LABELS,TAINTS}; do
+          expect "$name" '[][A-Za-z0-9._:/=,-]*' 'free of spaces, quotes and the like'
+        done
+        for name in KPSSH_{ALLOCATABLE_CPU,ALLOCATABLE_MEMORY,MAX_PODS}; do
+          expect "$name" '(0|[1-9][0-9]*)?' 'a whole number'
+        done
+      }
+
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
+      node_ip() {
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
+      }
+
+      # refuse_units UNIT...
+      refuse_units() {
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
+        ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
+      }
+
+      # put FILE MODE, from standard input. A power cut leaves the old content or the new, never half.
+      put() {
+        mkdir -p "${1%/*}"
+        (umask 077 && cat >"$1.new")
+        chmod "$2" "$1.new"
+        sync "$1.new"
+        mv "$1.new" "$1"
+      }
+
+      kubelet_bin=/opt/kpssh/bin/kubelet
+      kubelet_unit=/etc/systemd/system/kubelet.service
+      # Drop-ins apply in order of name and the last one wins, so this outranks kubeadm's 10-kubeadm.conf.
+      kubelet_drop_in=$kubelet_unit.d/zz-kpssh.conf
+      node_dir=/etc/kubernetes/kpssh
+      private_unit=/etc/systemd/system/kpssh-containerd.service
+      private_config=/etc/kpssh/containerd.toml
+      fetched_containerd=/opt/kpssh/containerd
+      system_config=/etc/containerd/config.toml
+
+      kubelet_is_ours() {
+        [[ -e $kubelet_drop_in || $(systemctl show -p ExecStart kubelet) == *"path=$kubelet_bin "* ]]
+      }
+
+      # Every unit that runs a kubelet. It is the shim's list, and a test keeps the two the same.
+      kubelet_units='kubelet k3s k3s-agent rke2-agent rke2-server k0sworker k0scontroller microshift snap.microk8s.daemon-kubelite snap.microk8s.daemon-kubelet snap.k8s.kubelet snap.kubelet.daemon snap.kubelet-eks.daemon'
+
+      # other_kubelets_than UNIT sets other_kubelets.
+      other_kubelets_than() {
+        local unit
+        other_kubelets=()
+        for unit in $kubelet_units; do
+          [[ $unit == "$1" ]] || other_kubelets+=("$unit")
+        done
+      }
+      other_kubelets_than kubelet
+
+      foreign_kubelet_runs() {
+        systemctl -q is-active "${other_kubelets[@]}" ||
+          { systemctl -q is-active kubelet && ! kubelet_is_ours; }
+      }
+
+      # Whether the system's containerd serves Docker, or anything else that is not a kubelet.
+      containerd_is_shared() {
+        local namespace
+        ! command -v dockerd >/dev/null || return 0
+        for namespace in /var/lib/containerd/io.containerd.runtime.v2.task/*; do
+          [[ ! -e $namespace || $namespace == */k8s.io ]] || return 0
+        done
+        return 1
+      }
+
+      # Sets `runtime` and `runtime_socket` to the containerd that install chose.
+      find_runtime() {
+        runtime=containerd
+        [[ ! -e $private_unit ]] || runtime=kpssh-containerd
+        runtime_socket=/run/$runtime/containerd.sock
+      }
+      # What a kubelet needs of its host. ROOT is empty outside tests.
+      # The secure_path of sudo on RHEL lacks these, where containerd's own release goes.
+      PATH+=:/usr/local/sbin:/usr/local/bin
+
+      die() {
+        printf '%s\n' "$*" >&2
+        exit 1
+      }
+
+      # For a fault that lasts until someone mends the host. kpssh then does not try again by itself.
+      unfit() {
+        printf '%s\n' "$*" >&2
+        exit 78
+      }
+
+      # expect VARIABLE PATTERN HINT. Values end up in unit files, YAML and flags, where a stray quote or space
+      # would mean something. The message never shows the value, which may be a secret.
+      expect() {
+        local LC_ALL=C what=${1/#KPSSH_VAR_/the var }
+        [[ ${!1:-} =~ ^($2)$ ]] || die "$what must be $3"
+      }
+
+      expect_node_values() {
+        local name
+        for name in KPSSH_{CLUSTER_ENDPOINT,NODE_NAME,PROVIDER_ID,NODE_ADDRESS,NODE_LABELS,TAINTS}; do
+          expect "$name" '[][A-Za-z0-9._:/=,-]*' 'free of spaces, quotes and the like'
+        done
+        for name in KPSSH_{ALLOCATABLE_CPU,ALLOCATABLE_MEMORY,MAX_PODS}; do
+          expect "$name" '(0|[1-9][0-9]*)?' 'a whole number'
+        done
+      }
+
+      # Prints nothing for a host that is reached by a DNS name, or through NAT or a tunnel. The kubelet then picks
+      # an address itself.
+      node_ip() {
+        local address=${KPSSH_NODE_ADDRESS:-} found
+        [[ $address =~ ^[0-9.]+$|: ]] || return 0
+        if [[ $address == "${KPSSH_HOST_ADDRESS:-}" ]] && found=$(ip -o address show scope global to "$address" 2>/dev/null); then
+          [[ -n $found ]] || return 0
+        fi
+        echo "$address"
+      }
+
+      # refuse_units UNIT...
+      refuse_units() {
+        [[ -d /run/systemd/system ]] || unfit "this profile needs systemd"
+        ! systemctl -q is-active "$@" || die "a kubelet that kpssh did not start runs on this host: stop it first"
+      }
+
+      # put FILE MODE, from standard input. A power cut leaves the old content or the new, never half.
+      put() {
+        mkdir -p "${1%/*}"
+        (umask 077 && cat >"$1.new")
+        chmod "$2" "$1.new"
+        sync "$1.new"
+        mv "$1.new" "$1"
+      }
+
+      # find_resolv ROOT. Sets `resolv` to a file for pods, which cannot reach a nameserver on the host's loopback.
+      find_resolv() {
+        local others loopback='^[[:space:]]*nameserver[[:space:]]+(127\.|::1([[:space:]]|$))'
+        resolv=/etc/resolv.conf
+        grep -qsE "$loopback" "$1$resolv" || return 0
+        # Where the user, systemd-resolved, NetworkManager and Debian's dnsmasq keep the upstream servers.
+        for resolv in /etc/kubernetes/resolv.conf /run/systemd/resolve/resolv.conf \
+          /run/NetworkManager/no-stub-resolv.conf /run/dnsmasq/resolv.conf; do
+          ! grep -qs '^nameserver' "$1$resolv" || grep -qE "$loopback" "$1$resolv" || return 0
+        done
+        resolv=/etc/kpssh/resolv.conf
+        if others=$(grep -vE "$loopback" "$1/etc/resolv.conf") && grep -q '^nameserver' <<<"$others"; then
+          put "$1$resolv" 644 <<<"$others"
+          return
+        fi
+        unfit "this host's nameserver is on loopback, which pods cannot reach: name another in /etc/kubernetes/resolv.conf"
+      }
+
+      # check_cgroups ROOT KUBELET_VERSION
+      check_cgroups() {
+        local minor=${2#v1.}
+        ((${minor%%.*} >= 35)) || return 0
+        [[ -e $1/sys/fs/cgroup/cgroup.controllers ]] || grep -qrsE 'failCgroupV1"?: *false' "$1/etc/kubernetes/kubelet.conf.d" ||
+          unfit "kubelet $2 refuses cgroup v1: add systemd.unified_cgroup_hierarchy=1 to the kernel command line, and reboot"
+      }
+      fetch() {
+        command -v curl >/dev/null || unfit "this host lacks curl: install it"
+        curl -fsSL --retry 3 --connect-timeout 15 --proto '=http,https' "$@" ||
+          die "could not fetch ${*: -1}: check the version and URL in the vars, and the host's way out"
+      }
+
+      has_checksum() { [[ -e $1 && $(sha256sum <"$1") == "$2 "* ]]; }
+
+      # stage URL CHECKSUM PROGRAM. Sets `staged` to a file with that checksum: the program, or else PROGRAM.new.
+      stage() {
+        [[ $2 =~ ^[0-9a-f]{64}$ ]] || die "no SHA-256 checksum is published for $1"
+        for staged in "$3" "$3.new"; do
+          ! has_checksum "$staged" "$2" || { chmod 755 "$staged" && return; }
+        done
+        mkdir -p "${3%/*}"
+        fetch -o "$3.new" "$1"
+        if ! has_checksum "$3.new" "$2"; then
+          rm "$3.new"
+          die "$1 does not match its checksum, and was not installed"
+        fi
+        chmod 755 "$3.new"
+      }
+
+      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one, or is staged.
+      download() {
+        stage "$@"
+        [[ $staged != "$3" ]] || return 0
+        sync "$staged"
+        mv "$staged" "$3"
+      }
+
+      # Prints the API server's version, or nothing if it does not tell.
+      server_version() {
+        local reply
+        reply=$(curl -fsS -m 15 --cacert <(base64 -d <<<"${KPSSH_CLUSTER_CA_B64:-}") \
+          --url "${KPSSH_CLUSTER_ENDPOINT:-}/version") || true
+        [[ ! $reply =~ \"gitVersion\":\ *\"(v[0-9]+\.[0-9]+\.[0-9]+) ]] || echo "${BASH_REMATCH[1]}"
+      }
+
+      # check_skew KUBELET_VERSION, by the version skew policy of Kubernetes.
+      check_skew() {
+        local server own minor
+        server=$(server_version)
+        [[ -n $server ]] || return 0
+        IFS=. read -r _ own _ <<<"$1"
+        IFS=. read -r _ minor _ <<<"$server"
+        ((own <= minor)) || die "kubelet $1 is newer than the API server, $server: upgrade the control plane first"
+        ((own >= minor - 3)) || die "kubelet $1 is over three minor versions older than the API server, $server"
+      }
+      # Finds the kubelet and the containerd that the vars ask for. It follows host.sh and download.sh.
+      release_url=${KPSSH_VAR_releaseURL:-https://dl.k8s.io/release}
+      release_url=${release_url%/}
+
+      wanted_version() {
+        local version=${KPSSH_VAR_k8sMinor:-} reply
+        version=${version#v}
+        if [[ -z $version ]]; then
+          reply=$(server_version)
+          [[ -n $reply ]] || die "$KPSSH_CLUSTER_ENDPOINT does not tell its version: set the var k8sMinor"
+          echo "$reply"
+        elif [[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]]; then
+          echo "v$version"
+        elif [[ $version =~ ^[0-9]+\.[0-9]+$ ]]; then
+          reply=$(fetch "$release_url/stable-$version.txt") || exit
+          [[ $reply =~ ^v"$version"\.[0-9]+$ ]] || die "$release_url/stable-$version.txt names no $version release"
+          echo "$reply"
+        else
+          die "the var k8sMinor must look like 1.34 or 1.34.3"
+        fi
+      }
+
+      check_values() {
+        expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
+        expect KPSSH_VAR_containerdURL '(https?://[^[:space:]]+)?' 'an http or https URL'
+        expect KPSSH_VAR_containerdVersion '(v?[2-9]\.[0-9]+\.[0-9]+)?' 'a release of containerd 2 or later, such as 2.3.6'
+      }
+
+      architecture() {
+        case $(uname -m) in
+          x86_64) echo amd64 ;;
+          aarch64 | arm64) echo arm64 ;;
+          ppc64le | s390x) uname -m ;;
+          *) unfit "Kubernetes publishes no kubelet for $(uname -m): use a 64-bit system" ;;
+        esac
+      }
+
+      # get_kubelet stage|download VERSION ARCH
+      get_kubelet() {
+        local url=$release_url/$2/bin/linux/$3/kubelet checksum
+        checksum=$(fetch "$url.sha256")
+        "$1" "$url" "${checksum%% *}" "$kubelet_bin"
+      }
+
+      has_containerd_1() { [[ $(containerd --version) =~ \ v?1\.[0-9]+\. ]]; }
+
+      # containerd_to_fetch KUBELET_VERSION prints a version, or nothing if the host's own containerd will do.
+      containerd_to_fetch() {
+        local minor=${1#v1.} asked=${KPSSH_VAR_containerdVersion:-}
+        if [[ -n $asked ]]; then
+          echo "${asked#v}"
+        elif ((${minor%%.*} >= 36)) && has_containerd_1; then
+          echo 2.3.6 # the release with long-term support
+        fi
+      }
+
+      # get_containerd stage|download VERSION ARCH
+      get_containerd() {
+        local url=${KPSSH_VAR_containerdURL:-https://github.com/containerd/containerd/releases/download} checksum
+        url=${url%/}/v$2/containerd-static-$2-linux-$3.tar.gz
+        checksum=$(fetch "$url.sha256sum")
+        "$1" "$url" "${checksum%% *}" "$fetched_containerd/release.tar.gz"
+      }
+
+      umask 022
+      check_values
+      arch=$(architecture)
+      kubelet_version=$(wanted_version)
+      check_skew "$kubelet_version"
+      check_cgroups "" "$kubelet_version"
+      get_kubelet stage "$kubelet_version" "$arch"
+      "$staged" --version >/dev/null || die "kubelet $kubelet_version does not run on this host"
+      containerd_version=$(containerd_to_fetch "$kubelet_version")
+      [[ -z $containerd_version ]] || get_containerd stage "$containerd_version" "$arch"
     install: |
       #!/bin/bash
       # kpssh-phase: install
@@ -323,10 +640,12 @@ spec:
 
       has_checksum() { [[ -e $1 && $(sha256sum <"$1") == "$2 "* ]]; }
 
-      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one.
-      download() {
+      # stage URL CHECKSUM PROGRAM. Sets `staged` to a file with that checksum: the program, or else PROGRAM.new.
+      stage() {
         [[ $2 =~ ^[0-9a-f]{64}$ ]] || die "no SHA-256 checksum is published for $1"
-        ! has_checksum "$3" "$2" || return 0
+        for staged in "$3" "$3.new"; do
+          ! has_checksum "$staged" "$2" || { chmod 755 "$staged" && return; }
+        done
         mkdir -p "${3%/*}"
         fetch -o "$3.new" "$1"
         if ! has_checksum "$3.new" "$2"; then
@@ -334,10 +653,77 @@ spec:
           die "$1 does not match its checksum, and was not installed"
         fi
         chmod 755 "$3.new"
-        sync "$3.new"
-        mv "$3.new" "$3"
       }
-      # Chooses and configures the kubelet's containerd. It follows host.sh and download.sh.
+
+      # download URL CHECKSUM PROGRAM. Nothing is fetched if the program is already the right one, or is staged.
+      download() {
+        stage "$@"
+        [[ $staged != "$3" ]] || return 0
+        sync "$staged"
+        mv "$staged" "$3"
+      }
+
+      # Prints the API server's version, or nothing if it does not tell.
+      server_version() {
+        local reply
+        reply=$(curl -fsS -m 15 --cacert <(base64 -d <<<"${KPSSH_CLUSTER_CA_B64:-}") \
+          --url "${KPSSH_CLUSTER_ENDPOINT:-}/version") || true
+        [[ ! $reply =~ \"gitVersion\":\ *\"(v[0-9]+\.[0-9]+\.[0-9]+) ]] || echo "${BASH_REMATCH[1]}"
+      }
+
+      # check_skew KUBELET_VERSION, by the version skew policy of Kubernetes.
+      check_skew() {
+        local server own minor
+        server=$(server_version)
+        [[ -n $server ]] || return 0
+        IFS=. read -r _ own _ <<<"$1"
+        IFS=. read -r _ minor _ <<<"$server"
+        ((own <= minor)) || die "kubelet $1 is newer than the API server, $server: upgrade the control plane first"
+        ((own >= minor - 3)) || die "kubelet $1 is over three minor versions older than the API server, $server"
+      }
+      # Finds the kubelet and the containerd that the vars ask for. It follows host.sh and download.sh.
+      release_url=${KPSSH_VAR_releaseURL:-https://dl.k8s.io/release}
+      release_url=${release_url%/}
+
+      wanted_version() {
+        local version=${KPSSH_VAR_k8sMinor:-} reply
+        version=${version#v}
+        if [[ -z $version ]]; then
+          reply=$(server_version)
+          [[ -n $reply ]] || die "$KPSSH_CLUSTER_ENDPOINT does not tell its version: set the var k8sMinor"
+          echo "$reply"
+        elif [[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]]; then
+          echo "v$version"
+        elif [[ $version =~ ^[0-9]+\.[0-9]+$ ]]; then
+          reply=$(fetch "$release_url/stable-$version.txt") || exit
+          [[ $reply =~ ^v"$version"\.[0-9]+$ ]] || die "$release_url/stable-$version.txt names no $version release"
+          echo "$reply"
+        else
+          die "the var k8sMinor must look like 1.34 or 1.34.3"
+        fi
+      }
+
+      check_values() {
+        expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
+        expect KPSSH_VAR_containerdURL '(https?://[^[:space:]]+)?' 'an http or https URL'
+        expect KPSSH_VAR_containerdVersion '(v?[2-9]\.[0-9]+\.[0-9]+)?' 'a release of containerd 2 or later, such as 2.3.6'
+      }
+
+      architecture() {
+        case $(uname -m) in
+          x86_64) echo amd64 ;;
+          aarch64 | arm64) echo arm64 ;;
+          ppc64le | s390x) uname -m ;;
+          *) unfit "Kubernetes publishes no kubelet for $(uname -m): use a 64-bit system" ;;
+        esac
+      }
+
+      # get_kubelet stage|download VERSION ARCH
+      get_kubelet() {
+        local url=$release_url/$2/bin/linux/$3/kubelet checksum
+        checksum=$(fetch "$url.sha256")
+        "$1" "$url" "${checksum%% *}" "$kubelet_bin"
+      }
 
       has_containerd_1() { [[ $(containerd --version) =~ \ v?1\.[0-9]+\. ]]; }
 
@@ -351,14 +737,14 @@ spec:
         fi
       }
 
-      # fetch_containerd VERSION ARCH
-      fetch_containerd() {
+      # get_containerd stage|download VERSION ARCH
+      get_containerd() {
         local url=${KPSSH_VAR_containerdURL:-https://github.com/containerd/containerd/releases/download} checksum
-        url=${url%/}/v$1/containerd-static-$1-linux-$2.tar.gz
+        url=${url%/}/v$2/containerd-static-$2-linux-$3.tar.gz
         checksum=$(fetch "$url.sha256sum")
-        download "$url" "${checksum%% *}" "$fetched_containerd/release.tar.gz"
-        tar -xzf "$fetched_containerd/release.tar.gz" -C "$fetched_containerd"
+        "$1" "$url" "${checksum%% *}" "$fetched_containerd/release.tar.gz"
       }
+      # Chooses and configures the kubelet's containerd. It follows host.sh and release.sh.
 
       # The host's own containerd settings, changed only where a kubelet needs it: the CRI plugin on, systemd's
       # cgroups, and CNI plugins in /opt/cni/bin, where network add-ons put them and Debian does not look.
@@ -411,7 +797,8 @@ spec:
         wanted=$(for_kubernetes "$current")
         version=$(containerd_to_fetch "$1")
         if [[ -n $version ]]; then
-          fetch_containerd "$version" "$2"
+          get_containerd download "$version" "$2"
+          tar -xzf "$fetched_containerd/release.tar.gz" -C "$fetched_containerd"
           configure_private_containerd "$wanted" "$fetched_containerd/bin/containerd"
           "$fetched_containerd/bin/containerd" --config "$private_config" config dump >/dev/null ||
             die "containerd $version cannot read the settings of this host's own: choose a newer containerdVersion"
@@ -430,9 +817,6 @@ spec:
         done
       }
 
-      release_url=${KPSSH_VAR_releaseURL:-https://dl.k8s.io/release}
-      release_url=${release_url%/}
-
       install_packages() {
         local need missing=()
         for need in containerd:containerd curl:curl openssl:openssl iptables:iptables ip:iproute2 pkill:procps; do
@@ -447,48 +831,6 @@ spec:
         apt-get -q update || true # one broken source must not hide the good ones
         DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=300 --no-install-recommends \
           install ca-certificates "${missing[@]}"
-      }
-
-      wanted_version() {
-        local version=${KPSSH_VAR_k8sMinor:-} reply
-        version=${version#v}
-        if [[ -z $version ]]; then
-          reply=$(curl -fsS -m 15 --cacert <(base64 -d <<<"$KPSSH_CLUSTER_CA_B64") \
-            --url "$KPSSH_CLUSTER_ENDPOINT/version") || true
-          [[ $reply =~ \"gitVersion\":\ *\"(v[0-9]+\.[0-9]+\.[0-9]+) ]] ||
-            die "$KPSSH_CLUSTER_ENDPOINT does not tell its version: set the var k8sMinor"
-          echo "${BASH_REMATCH[1]}"
-        elif [[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]]; then
-          echo "v$version"
-        elif [[ $version =~ ^[0-9]+\.[0-9]+$ ]]; then
-          reply=$(fetch "$release_url/stable-$version.txt") || exit
-          [[ $reply =~ ^v"$version"\.[0-9]+$ ]] || die "$release_url/stable-$version.txt names no $version release"
-          echo "$reply"
-        else
-          die "the var k8sMinor must look like 1.34 or 1.34.3"
-        fi
-      }
-
-      check_values() {
-        expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
-        expect KPSSH_VAR_containerdURL '(https?://[^[:space:]]+)?' 'an http or https URL'
-        expect KPSSH_VAR_containerdVersion '(v?[2-9]\.[0-9]+\.[0-9]+)?' 'a release of containerd 2 or later, such as 2.3.6'
-      }
-
-      architecture() {
-        case $(uname -m) in
-          x86_64) echo amd64 ;;
-          aarch64 | arm64) echo arm64 ;;
-          ppc64le | s390x) uname -m ;;
-          *) unfit "Kubernetes publishes no kubelet for $(uname -m): use a 64-bit system" ;;
-        esac
-      }
-
-      # install_kubelet VERSION ARCH
-      install_kubelet() {
-        local url=$release_url/$1/bin/linux/$2/kubelet checksum
-        checksum=$(fetch "$url.sha256")
-        download "$url" "${checksum%% *}" "$kubelet_bin"
       }
 
       install_unit() {
@@ -514,7 +856,7 @@ spec:
       install_packages
       kubelet_version=$(wanted_version)
       check_cgroups "" "$kubelet_version"
-      install_kubelet "$kubelet_version" "$arch"
+      get_kubelet download "$kubelet_version" "$arch"
       install_containerd "$kubelet_version" "$arch"
       install_unit
       systemctl daemon-reload
@@ -1320,6 +1662,65 @@ spec:
         find /etc/systemd/system -maxdepth 1 -type d -exec sync {} + # or a power cut could enable it again
       fi
       check_left
+    maintain: |
+      #!/usr/bin/env bash
+      # kpssh-phase: maintain
+      # Applies the distribution's updates. The kubelet and the container runtime keep their versions.
+      set -euo pipefail
+
+      kept=(
+        'kube*' 'k3s*' 'rke2*' 'k0s*' cri-tools containernetworking-plugins
+        'containerd*' 'cri-o*' 'cri-docker*' runc crun 'docker-ce*' docker.io 'moby-*'
+      )
+
+      # A host that has just woken may not have its whole network yet.
+      patiently() { "$@" || { sleep 10 && "$@"; }; }
+
+      with_apt() {
+        local kernels options=(-qy -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 -o APT::Keep-Downloaded-Packages=false
+          -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold)
+        export DEBIAN_FRONTEND=noninteractive
+        # A hold would outlive a crash of this script. A pin in a file that only this run reads does not.
+        printf 'Package: %s\nPin: release a=now\nPin-Priority: 9999\n\n' "${kept[*]}" >/run/kpssh/preferences
+        [[ ! -e /etc/apt/preferences ]] || cat /etc/apt/preferences >>/run/kpssh/preferences
+        options+=(-o Dir::Etc::Preferences=/run/kpssh/preferences)
+        [[ -z $(dpkg --audit; ls /var/lib/dpkg/updates) ]] || dpkg --force-confdef --force-confold --configure -a
+        patiently apt-get -q -o APT::Update::Error-Mode=any update
+        apt-get "${options[@]}" --with-new-pkgs upgrade
+        # Old kernels would fill /boot. apt never offers the one that runs, or the newest.
+        mapfile -t kernels < <(apt-get -s autoremove | awk '/^Remv linux-(image|modules|headers)-/ { print $2 }')
+        ((${#kernels[@]} == 0)) || apt-get "${options[@]}" remove "${kernels[@]}"
+      }
+
+      with_dnf() {
+        patiently dnf -qy --refresh makecache
+        dnf -qy "${kept[@]/#/--exclude=}" upgrade
+        ! dnf needs-restarting --help >/dev/null 2>&1 || dnf -q needs-restarting -r || touch /run/reboot-required
+      }
+
+      # Not every system asks for a reboot after a new kernel or driver, but each rebuilds this index.
+      has_new_modules() {
+        local up index
+        read -r up _ </proc/uptime
+        for index in /lib/modules/*/modules.dep; do
+          [[ ! -e $index ]] || (($(stat -c %Z "$index") < $(date +%s) - ${up%.*})) || return 0
+        done
+        return 1
+      }
+
+      umask 022
+      # dpkg says on its standard output why a package failed, and kpssh reports the end of standard error.
+      exec >&2
+      if command -v apt-get >/dev/null; then
+        with_apt
+      elif command -v dnf >/dev/null; then
+        with_dnf
+      else
+        echo "this host has neither apt-get nor dnf: give its profile a maintain script of your own"
+        exit 1
+      fi
+      ! has_new_modules || touch /run/reboot-required
+      sync
     reboot: |
       #!/usr/bin/env bash
       # kpssh-phase: reboot

@@ -9,21 +9,7 @@
 #   releaseURL                       A mirror of nodeadm's releases.
 set -euo pipefail
 source ../nodeadm-ssm/config.sh
-source ../common/download.sh
-
-install_nodeadm() {
-  local url=${KPSSH_VAR_releaseURL:-https://hybrid-assets.eks.amazonaws.com/releases} arch checksum
-  expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
-  expect KPSSH_VAR_nodeadmVersion '(latest|v[0-9][0-9A-Za-z.-]*)?' 'a release such as v1.0.19'
-  case $(uname -m) in
-    x86_64) arch=amd64 ;;
-    aarch64 | arm64) arch=arm64 ;;
-    *) unfit "nodeadm is not built for $(uname -m): use a 64-bit system" ;;
-  esac
-  url=${url%/}/${KPSSH_VAR_nodeadmVersion:-latest}/bin/linux/$arch/nodeadm
-  checksum=$(fetch "$url.sha256")
-  download "$url" "${checksum%% *}" "$nodeadm"
-}
+source ../nodeadm-ssm/release.sh
 
 # A new version comes from `nodeadm upgrade`, which starts the kubelet and so is left to join.
 install_components() {
@@ -39,7 +25,7 @@ install_components() {
 }
 
 umask 022
-install_nodeadm
+get_nodeadm download
 install_components
 [[ -z ${KPSSH_SECRET_ACTIVATIONCODE:-} ]] || register
 sync -f /etc /opt /var/lib

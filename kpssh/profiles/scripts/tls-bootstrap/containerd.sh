@@ -1,26 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Chooses and configures the kubelet's containerd. It follows host.sh and download.sh.
-
-has_containerd_1() { [[ $(containerd --version) =~ \ v?1\.[0-9]+\. ]]; }
-
-# containerd_to_fetch KUBELET_VERSION prints a version, or nothing if the host's own containerd will do.
-containerd_to_fetch() {
-  local minor=${1#v1.} asked=${KPSSH_VAR_containerdVersion:-}
-  if [[ -n $asked ]]; then
-    echo "${asked#v}"
-  elif ((${minor%%.*} >= 36)) && has_containerd_1; then
-    echo 2.3.6 # the release with long-term support
-  fi
-}
-
-# fetch_containerd VERSION ARCH
-fetch_containerd() {
-  local url=${KPSSH_VAR_containerdURL:-https://github.com/containerd/containerd/releases/download} checksum
-  url=${url%/}/v$1/containerd-static-$1-linux-$2.tar.gz
-  checksum=$(fetch "$url.sha256sum")
-  download "$url" "${checksum%% *}" "$fetched_containerd/release.tar.gz"
-  tar -xzf "$fetched_containerd/release.tar.gz" -C "$fetched_containerd"
-}
+# Chooses and configures the kubelet's containerd. It follows host.sh and release.sh.
 
 # The host's own containerd settings, changed only where a kubelet needs it: the CRI plugin on, systemd's
 # cgroups, and CNI plugins in /opt/cni/bin, where network add-ons put them and Debian does not look.
@@ -73,7 +52,8 @@ install_containerd() {
   wanted=$(for_kubernetes "$current")
   version=$(containerd_to_fetch "$1")
   if [[ -n $version ]]; then
-    fetch_containerd "$version" "$2"
+    get_containerd download "$version" "$2"
+    tar -xzf "$fetched_containerd/release.tar.gz" -C "$fetched_containerd"
     configure_private_containerd "$wanted" "$fetched_containerd/bin/containerd"
     "$fetched_containerd/bin/containerd" --config "$private_config" config dump >/dev/null ||
       die "containerd $version cannot read the settings of this host's own: choose a newer containerdVersion"

@@ -10,10 +10,8 @@ set -euo pipefail
 source ../tls-bootstrap/host.sh
 source ../tls-bootstrap/needs.sh
 source ../common/download.sh
+source ../tls-bootstrap/release.sh
 source ../tls-bootstrap/containerd.sh
-
-release_url=${KPSSH_VAR_releaseURL:-https://dl.k8s.io/release}
-release_url=${release_url%/}
 
 install_packages() {
   local need missing=()
@@ -29,48 +27,6 @@ install_packages() {
   apt-get -q update || true # one broken source must not hide the good ones
   DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=300 --no-install-recommends \
     install ca-certificates "${missing[@]}"
-}
-
-wanted_version() {
-  local version=${KPSSH_VAR_k8sMinor:-} reply
-  version=${version#v}
-  if [[ -z $version ]]; then
-    reply=$(curl -fsS -m 15 --cacert <(base64 -d <<<"$KPSSH_CLUSTER_CA_B64") \
-      --url "$KPSSH_CLUSTER_ENDPOINT/version") || true
-    [[ $reply =~ \"gitVersion\":\ *\"(v[0-9]+\.[0-9]+\.[0-9]+) ]] ||
-      die "$KPSSH_CLUSTER_ENDPOINT does not tell its version: set the var k8sMinor"
-    echo "${BASH_REMATCH[1]}"
-  elif [[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]]; then
-    echo "v$version"
-  elif [[ $version =~ ^[0-9]+\.[0-9]+$ ]]; then
-    reply=$(fetch "$release_url/stable-$version.txt") || exit
-    [[ $reply =~ ^v"$version"\.[0-9]+$ ]] || die "$release_url/stable-$version.txt names no $version release"
-    echo "$reply"
-  else
-    die "the var k8sMinor must look like 1.34 or 1.34.3"
-  fi
-}
-
-check_values() {
-  expect KPSSH_VAR_releaseURL '(https?://[^[:space:]]+)?' 'an http or https URL'
-  expect KPSSH_VAR_containerdURL '(https?://[^[:space:]]+)?' 'an http or https URL'
-  expect KPSSH_VAR_containerdVersion '(v?[2-9]\.[0-9]+\.[0-9]+)?' 'a release of containerd 2 or later, such as 2.3.6'
-}
-
-architecture() {
-  case $(uname -m) in
-    x86_64) echo amd64 ;;
-    aarch64 | arm64) echo arm64 ;;
-    ppc64le | s390x) uname -m ;;
-    *) unfit "Kubernetes publishes no kubelet for $(uname -m): use a 64-bit system" ;;
-  esac
-}
-
-# install_kubelet VERSION ARCH
-install_kubelet() {
-  local url=$release_url/$1/bin/linux/$2/kubelet checksum
-  checksum=$(fetch "$url.sha256")
-  download "$url" "${checksum%% *}" "$kubelet_bin"
 }
 
 install_unit() {
@@ -96,7 +52,7 @@ arch=$(architecture)
 install_packages
 kubelet_version=$(wanted_version)
 check_cgroups "" "$kubelet_version"
-install_kubelet "$kubelet_version" "$arch"
+get_kubelet download "$kubelet_version" "$arch"
 install_containerd "$kubelet_version" "$arch"
 install_unit
 systemctl daemon-reload

@@ -1,0 +1,1 @@
+"""Maintenance. The cluster's leader hands out the turns, and each segment's leader carries them out."""
