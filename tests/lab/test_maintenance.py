@@ -82,7 +82,7 @@ def test_a_window_updates_every_host_though_kpssh_is_killed_at_each_step(cluster
     said = kpssh("host", "maintain", "--all", "--yes", status=1)
     assert f"error: {IDLE}: maintain on" in said and "No space left" in said
     assert f"error: {BUSY}: it is due, and waits: the round has stopped at host {IDLE}" in said
-    assert f"kpssh host maintain {IDLE}" in kpssh("doctor", status=1) and rack.moves(SLEEPER) == ["off"]
+    assert f"kpssh host maintain {IDLE}" in cluster.kpssh("doctor") and rack.moves(SLEEPER) == ["off"]
     lab.sh(IDLE, "rm /srv/full")
 
     for process in processes.values():
@@ -134,7 +134,7 @@ def test_the_kubelet_goes_up_a_minor_version_within_a_budget_and_a_bad_one_drain
         rack.set(host, idleAfter="3s")
     eventually(lambda: [rack.power(host).state for host in HOSTS].count("Off") == 1, 120)
     cluster.add_budget("web", minAvailable=1)
-    assert f"kubelet 1.33 of {BUSY}, {IDLE} and {SLEEPER} is older" in kpssh.run("doctor", status=None).stdout
+    assert f"kubelet 1.33 of {BUSY}, {IDLE} and {SLEEPER} is older" in cluster.kpssh("doctor")
     pods, listed = cluster.pods("web"), cluster.request("GET", cluster.path(Pod))
 
     for version, fault in (("1.34.99", "could not fetch"), ("1.35.0", "upgrade the control plane first")):
@@ -148,5 +148,5 @@ def test_the_kubelet_goes_up_a_minor_version_within_a_budget_and_a_bad_one_drain
     assert fewest_ready(cluster, listed) == 1
     eventually(lambda: [rack.power(host).state for host in HOSTS].count("Off") == 1, 120)
     (sleeper,) = (host for host in HOSTS if rack.power(host).state == "Off")
-    assert f"since its install on {sleeper}" in kpssh.run("doctor", status=None).stdout
+    assert f"since its install on {sleeper}" in cluster.kpssh("doctor")
     lab.sh(cluster.nodes()[0].annotations[names.HOST], "test ! -e /opt/kpssh/bin/kubelet.new")
