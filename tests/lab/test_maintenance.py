@@ -58,7 +58,9 @@ def rack(cluster, lab):
 def mirror(lab, tmp_path):
     """The URL of a release site with the lab's own kubelet, and an older one."""
     (tmp_path / f"v{OLDER}").symlink_to(kubelet_release(OLDER) / f"v{OLDER}")
-    (tmp_path / f"v{cache.KUBERNETES}").symlink_to(cache.mirror(cache.binaries(print)) / f"v{cache.KUBERNETES}")
+    (tmp_path / f"v{cache.KUBERNETES}").symlink_to(
+        cache.mirror(cache.binaries(print)) / f"v{cache.KUBERNETES}"
+    )
     serve = [sys.executable, "-m", "http.server", "--bind", GATEWAY, "--directory", tmp_path, "8000"]
     with lab.popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         yield f"http://{GATEWAY}:8000"
@@ -91,7 +93,11 @@ def test_a_window_updates_every_host_though_kpssh_is_killed_at_each_step(cluster
     cluster.start("crash", str(record), "power", **FAULTS)
     window = {"schedule": "* * * * *", "duration": "1h", "parallel": 2}
     cluster.patch(SSHNodeClass, "lab", {"spec": {"maintenance": window}})
-    eventually(lambda: all(h.status.maintenance and h.status.maintenance.last_time for h in cluster.hosts()), 400, 0.5)
+    eventually(
+        lambda: all(h.status.maintenance and h.status.maintenance.last_time for h in cluster.hosts()),
+        400,
+        0.5,
+    )
     cluster.wait_replicas("web", 1, 120)
     rack.wait("Off", SLEEPER, timeout=120)
     assert "yanked" not in rack.moves(SLEEPER) and rack.moves(BUSY) == rack.moves(IDLE) == []
@@ -101,7 +107,9 @@ def test_a_window_updates_every_host_though_kpssh_is_killed_at_each_step(cluster
     assert "last at" in kpssh("why", f"host/{SLEEPER}")
     for host in (BUSY, IDLE):
         versions, boot = before[host]
-        assert lab.sh(host, VERSIONS) == versions.replace("tool\t1", "tool\t99") and lab.sh(host, BOOT) != boot
+        assert (
+            lab.sh(host, VERSIONS) == versions.replace("tool\t1", "tool\t99") and lab.sh(host, BOOT) != boot
+        )
 
 
 def fewest_ready(cluster, since):
@@ -109,12 +117,16 @@ def fewest_ready(cluster, since):
     ready, counts = {each["metadata"]["uid"] for each in since["items"]}, []
     for event in cluster.watch(Pod, since["metadata"]["resourceVersion"]):
         pod = Pod.model_validate(event["object"])
-        (ready.add if pod.ready and not pod.deleting and event["type"] != "DELETED" else ready.discard)(pod.uid)
+        (ready.add if pod.ready and not pod.deleting and event["type"] != "DELETED" else ready.discard)(
+            pod.uid
+        )
         counts.append(len(ready))
     return min(counts)
 
 
-def test_the_kubelet_goes_up_a_minor_version_within_a_budget_and_a_bad_one_drains_nothing(cluster, lab, rack, mirror):
+def test_the_kubelet_goes_up_a_minor_version_within_a_budget_and_a_bad_one_drains_nothing(
+    cluster, lab, rack, mirror
+):
     def versions():
         return [node.status.node_info.kubelet_version.partition("-")[0] for node in cluster.nodes()]
 

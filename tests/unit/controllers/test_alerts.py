@@ -200,3 +200,18 @@ def test_every_counter_that_moves_was_there_at_0_before(cluster, powered):
     wait_power(cluster, "Off", host)
     cluster.sleep(60)
     assert counters() - before == set()
+
+
+def test_a_host_that_misses_its_maintenance_window_is_overdue_a_day_later(cluster, powered, record):
+    cluster.add_pool(node_class={"maintenance": {"schedule": "2 0 * * *", "duration": "3m"}})
+    _, held, parked = (add_sleeper(cluster, powered) for _ in range(3))
+    cluster.annotate(SSHHost, held, {names.POWER_REQUEST: "sleep"})
+    cluster.annotate(SSHHost, parked, {names.MAINTENANCE: ""})
+    recording = record(7)
+    assert recording.fired() == set()
+    families = cluster.call(lambda: list(REGISTRY.collect()))
+    (overdue,) = (each for each in families if each.name == "kpssh_host_maintenance_overdue_seconds")
+    assert [each.labels["host"] for each in overdue.samples if each.value] == [held]
+    overdue.samples = [each._replace(value=each.value and each.value + 25 * 3600) for each in overdue.samples]
+    recording.add(families, 2)
+    assert recording.fired() == {("KpsshMaintenanceOverdue", held)}

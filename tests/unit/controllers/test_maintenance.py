@@ -1,5 +1,6 @@
 """Maintenance rounds, on sleeping, idle and busy hosts together."""
 
+import asyncssh
 import pytest
 
 from kpssh.api import names
@@ -9,8 +10,12 @@ from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.api.values.duration import utcnow
+from kpssh.console.doctor import upkeep
 from kpssh.fleet.history.states import trouble_of
+from kpssh.lab.manifests import PROFILE
+from kpssh.planner.state.snapshot import Snapshot
 from kpssh.power import requests
+from kpssh.ssh.signatures import sign
 from tests.support.api import eventually
 from tests.support.memory.power import wait_power
 from tests.support.pausing import pause, resume
@@ -26,6 +31,11 @@ def schedule(cluster, node_class="lab", duration="1h", **more):
     cluster.sleep(61 - now(cluster).second)
     window = {"schedule": f"{now(cluster):%M %H} * * *", "duration": duration, **more}
     cluster.patch(SSHNodeClass, node_class, {"spec": {"maintenance": window}})
+
+
+def snapshot_of(cluster):
+    kinds = {"hosts": SSHHost, "classes": SSHNodeClass, "profiles": SSHJoinProfile, "nodes": Node}
+    return Snapshot(cluster.api.now(), **{field: cluster.list(model) for field, model in kinds.items()})
 
 
 def ask(cluster, *hosts):
@@ -246,7 +256,7 @@ def test_a_schedule_that_cannot_be_read_or_a_stale_request_starts_nothing(cluste
 
 
 def upgrade(cluster, version="2"):
-    cluster.patch(SSHJoinProfile, "tls-bootstrap", {"spec": {"version": version}})
+    cluster.patch(SSHJoinProfile, PROFILE, {"spec": {"version": version}})
 
 
 @pytest.mark.parametrize("phase", ["fetch", "install"])
@@ -304,3 +314,51 @@ def test_a_sleeper_gets_an_upgrade_in_its_window_and_then_joins_with_no_install(
     cluster.add_deployment("web", 1)
     cluster.wait_replicas("web", 1, 300)
     assert cluster.phases(host)[-4:] == ["maintain", "install", "poweroff", "join"]
+
+
+@pytest.mark.parametrize("lacking", ["shim", "signature"])
+def test_a_hardened_host_that_cannot_run_the_phase_is_skipped_and_doctor_says_why(
+    cluster, sleepers, tmp_path, lacking
+):
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    key.write_private_key(tmp_path / "signer")
+    signers, scripts = (
+        [key.export_public_key().decode().strip()],
+        cluster.get(SSHJoinProfile, PROFILE).spec.scripts,
+    )
+    signed = {
+        phase: cluster.loop.run_until_complete(sign(script, tmp_path / "signer"))
+        for phase, script in scripts.dump().items()
+    }
+    cluster.patch(
+        SSHJoinProfile,
+        PROFILE,
+        {"spec": {"signatures": signed | ({} if lacking == "shim" else {"maintain": None})}},
+    )
+    spec = {"execMode": "Verified", "trustedSigners": signers}
+    (hardened,) = cluster.add_simulated(spec=spec, allowed_signers=signers, old_shim=lacking == "shim")
+    (other,) = sleepers(1)
+    schedule(cluster)
+    wait_maintained(cluster, other)
+    cluster.sleep(60)
+    assert (
+        cluster.host(hardened).status.maintenance is None
+        and cluster.events("MaintenanceStarted", hardened) == []
+    )
+    (finding,) = cluster.call(lambda: list(upkeep.maintenance(snapshot_of(cluster))))
+    assert finding.problem.startswith(f"maintenance skips {hardened}")
+    assert {"shim": f"kpssh host harden {hardened}", "signature": "kpssh profile sign"}[
+        lacking
+    ] in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [("v1.34.0", []), ("v1.31.4+k3s1", ["warning"]), ("v1.30.9", ["error"]), ("v1.35.0", ["error"])],
+)
+def test_doctor_reports_the_skew_of_a_sleeper(cluster, sleepers, version, expected):
+    (host,) = sleepers(1)
+    status = {"kubeletVersion": version, "installedProfile": f"{PROFILE}@1"}
+    cluster.patch(SSHHost, host, {"status": status})
+    findings = list(upkeep.skew(snapshot_of(cluster), "v1.34.3-eks-1"))
+    assert [each.level for each in findings] == expected and all(host in each.problem for each in findings)

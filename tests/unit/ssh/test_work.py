@@ -145,3 +145,15 @@ def test_the_hosts_text_is_bounded():
     work = read_work([("job", f"pts/{number} {'u' * 999} \x1b{'n' * 999}") for number in range(100)])
     assert len(work) == MOST
     assert all(len(each.holder) < 200 and each.holder.isprintable() for each in work)
+
+
+@pytest.mark.parametrize(("phase", "ended"), [("maintain", False), ("maintain", True), ("install", False)])
+async def test_a_running_maintain_counts_as_work(host, ssh, phase, ended):
+    process(host, 50, "bash")
+    process(host, 51, "dpkg", parent=50)
+    work = put(host.root / "run/kpssh/phase/pid", "50\n").parent
+    os.mkfifo(work / phase)
+    if ended:
+        put(work / "status", "0\n")
+    running = "its maintenance is running" in await holders(host, ssh)
+    assert running == (phase == "maintain" and not ended)
