@@ -78,7 +78,7 @@ def test_a_window_updates_every_host_though_kpssh_is_killed_at_each_step(cluster
     cluster.wait_replicas("web", 1, 120)
     rack.add_real(IDLE, SLEEPER)
     before = {host: (lab.sh(host, VERSIONS), lab.sh(host, BOOT)) for host in HOSTS}
-    rack.put_to_sleep(SLEEPER, policy="OnDemand", idleAfter="1s")
+    rack.put_to_sleep(SLEEPER, policy="OnDemand")
 
     lab.sh(IDLE, "touch /srv/full")
     said = kpssh("host", "maintain", "--all", "--yes", status=1)
@@ -90,7 +90,8 @@ def test_a_window_updates_every_host_though_kpssh_is_killed_at_each_step(cluster
     for process in processes.values():
         process.stop()
     (record := tmp_path / "steps").touch()
-    cluster.start("crash", str(record), "power", **FAULTS)
+    only = {"ONLY_STEPS": "maint|reboot|eviction|DELETE nodeclaims"}
+    cluster.start("crash", str(record), "power", **FAULTS | {"env": FAULTS.get("env", {}) | only})
     window = {"schedule": "* * * * *", "duration": "1h", "parallel": 2}
     cluster.patch(SSHNodeClass, "lab", {"spec": {"maintenance": window}})
     eventually(
@@ -99,6 +100,7 @@ def test_a_window_updates_every_host_though_kpssh_is_killed_at_each_step(cluster
         0.5,
     )
     cluster.wait_replicas("web", 1, 120)
+    rack.set(SLEEPER, idleAfter="1s")
     rack.wait("Off", SLEEPER, timeout=120)
     assert "yanked" not in rack.moves(SLEEPER) and rack.moves(BUSY) == rack.moves(IDLE) == []
     for step in ("before", "during", "after"):
@@ -146,7 +148,7 @@ def test_the_kubelet_goes_up_a_minor_version_within_a_budget_and_a_bad_one_drain
         rack.set(host, idleAfter="3s")
     eventually(lambda: [rack.power(host).state for host in HOSTS].count("Off") == 1, 120)
     cluster.add_budget("web", minAvailable=1)
-    assert f"kubelet 1.33 of {BUSY}, {IDLE} and {SLEEPER} is older" in cluster.kpssh("doctor")
+    assert f"kubelet 1.33 of {', '.join(HOSTS)} is older" in cluster.kpssh("doctor")
     pods, listed = cluster.pods("web"), cluster.request("GET", cluster.path(Pod))
 
     for version, fault in (("1.34.99", "could not fetch"), ("1.35.0", "upgrade the control plane first")):

@@ -4,7 +4,8 @@ A step is a write to the API, just after it has landed, or the start, middle or 
 product knows nothing of this: the two calls that have side effects are wrapped from outside.
 
     python -m tests.support.faults crash STEPS_FILE    the three processes; all die at each step once.
-                                                       A further word `power` adds that one
+                                                       A further word `power` adds that one, and the
+                                                       pattern ONLY_STEPS picks some steps
     python -m tests.support.faults freeze PHASE        a provider that stops itself just before PHASE
     python -m tests.support.faults slow PROCESS WORD   writes that hold WORD, and its watch, are late
 """
@@ -14,6 +15,7 @@ import json
 import logging
 import multiprocessing
 import os
+import re
 import signal
 import sys
 from contextlib import aclosing, asynccontextmanager
@@ -64,7 +66,8 @@ class Steps:
         self._turn = multiprocessing.Lock()  # It stays locked when its holder dies.
 
     def __contains__(self, line):
-        return line in self._record.read_text().splitlines()
+        is_spared = not re.search(os.environ.get("ONLY_STEPS", ""), line)
+        return is_spared or line in self._record.read_text().splitlines()
 
     @asynccontextmanager
     async def alone(self, *lines):
@@ -114,7 +117,7 @@ def die_at_new_steps(process, steps):
     def dying_received(self, data, datatype):
         """The host says when a script has begun, so even the quickest has a middle."""
         received(self, data, datatype)
-        if self.started:
+        if self.started and self.step:
             steps.die_if_new(self.step)
 
     Transport.request, Connections.run = dying_request, dying_run

@@ -955,7 +955,7 @@ spec:
         [[ ! -e /etc/apt/preferences ]] || cat /etc/apt/preferences >>/run/kpssh/preferences
         options+=(-o Dir::Etc::Preferences=/run/kpssh/preferences)
         [[ -z $(dpkg --audit; ls /var/lib/dpkg/updates) ]] || dpkg --force-confdef --force-confold --configure -a
-        patiently apt-get -q -o APT::Update::Error-Mode=any update
+        patiently apt-get -qq -o APT::Update::Error-Mode=any update
         apt-get "${options[@]}" --with-new-pkgs upgrade
         # Old kernels would fill /boot. apt never offers the one that runs, or the newest.
         mapfile -t kernels < <(apt-get -s autoremove | awk '/^Remv linux-(image|modules|headers)-/ { print $2 }')
