@@ -66,7 +66,7 @@ refuse_if_held() {
 }
 
 # One read, so that a failed kubectl is never taken for an empty field.
-is_parked() { [ "$(field '{.status.state}/{.status.membership}')" = Maintenance/ ]; }
+is_parked() { [ "$(field '{.status.state}/{.status.membership}{.status.maintenance.turn}')" = Maintenance/ ]; }
 is_admitted() { field '{.status.state}' | grep -Eqx 'Available|Claimed|InUse'; }
 answers() { login true -n 2>/dev/null; }
 answers_or_is_late() { answers || [ "$(now)" -ge "$booted_by" ]; }

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from kpssh.api.base import Json
-from kpssh.api.manifests.crds import KARPENTER, OURS, CrdSpec, schema
+from kpssh.api.manifests.crds import BUFFER, KARPENTER, OURS, CrdSpec, schema
 
 INTRO = """\
 # API reference
@@ -16,7 +16,7 @@ by schema and CEL; there is no admission webhook. Durations look like `30s`, `10
 
 
 def reference() -> str:
-    return "\n".join([INTRO, *map(_section, (*OURS, *KARPENTER))])
+    return "\n".join([INTRO, *map(_section, (*OURS, *KARPENTER, BUFFER))])
 
 
 def _section(kind: CrdSpec) -> str:

@@ -1,14 +1,17 @@
 """The parts of Kubernetes' own kinds that kpssh reads, other than pods and storage."""
 
 import base64
+from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from kpssh.api import names
 from kpssh.api.base import LabelSelector, Model, Resource, Taint
 from kpssh.api.conditions import READY, Conditioned
 from kpssh.api.pod import PodSpec
+from kpssh.api.values.image import image_digest
 from kpssh.api.values.quantity import Quantities
 
 
@@ -33,6 +36,8 @@ class NodeStatus(Conditioned):
     allocatable: Quantities = Field(default_factory=dict)
     addresses: tuple[NodeAddress, ...] = ()
     node_info: NodeInfo = NodeInfo()
+    image_digests: tuple[str, ...] = ()
+    """Of a kept Node's images. Computed during parsing, so that no name is cached."""
 
 
 class Node(Resource):
@@ -42,6 +47,17 @@ class Node(Resource):
 
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_image_digests(cls, raw: Any) -> Any:
+        with suppress(AttributeError, KeyError, TypeError):
+            if names.KEPT in raw["metadata"]["annotations"]:
+                found = [
+                    image_digest(name) for each in raw["status"]["images"] for name in each.get("names") or ()
+                ]
+                return {**raw, "status": {**raw["status"], "imageDigests": found}}
+        return raw
 
     @property
     def ready(self) -> bool:
@@ -210,6 +226,10 @@ class PodDisruptionBudget(Resource):
     @property
     def needs_every_pod(self) -> bool:
         return 0 < self.status.expected_pods <= self.status.desired_healthy
+
+    def excepts(self, is_ready: bool) -> bool:
+        """Whether such a pod may be evicted whatever the budget."""
+        return self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" and not is_ready
 
     def covers(self, pod: Resource) -> bool:
         selector = self.spec.selector

@@ -21,7 +21,7 @@ from kpssh.api.base import (
 from kpssh.api.conditions import Conditioned
 from kpssh.api.holds import MAINTAINER, POWER, RELEASING, WAKE, Hold, Holds, combine, stored
 from kpssh.api.maintenance import Maintenance, MaintenanceFailure, MaintenanceStep, Turn
-from kpssh.api.power import Draw, HostPower, PowerStatus
+from kpssh.api.power import Draw, HostPower, PowerState, PowerStatus
 from kpssh.api.values.backoff import Backoff
 from kpssh.api.values.identity import Identity
 from kpssh.api.values.quantity import Quantities
@@ -223,6 +223,10 @@ class HostStatus(Conditioned):
     learned: Learned | None = None
     discovered: Discovered | None = None
     """What its last Node had beyond the spec. The planner expects the same of the next one."""
+    images: tuple[str, ...] | None = None
+    """Digests of the names of the images that its pods last used. A pod prefers a host that has its own."""
+    join_seconds: int | None = None
+    """How long it takes from a claim to a Node that is ready for pods."""
     last_pressure_time: datetime | None = None
     """When its Node was last under memory, disk or PID pressure."""
     certificate_due_time: datetime | None = None
@@ -322,6 +326,10 @@ class SSHHost(Resource):
     def has_known_size(self) -> bool:
         known = self.spec.capacity or self.status.observed_capacity or {}
         return self.adopted or ("cpu" in known and "memory" in known)
+
+    @property
+    def is_off(self) -> bool:
+        return bool(self.spec.power and self.status.power and self.status.power.state is PowerState.OFF)
 
     @property
     def halting(self) -> bool:

@@ -104,6 +104,8 @@ class NodeClassSpec(Model):
     """Startup taints that kpssh removes itself."""
     warm_spares: Annotated[int, Field(ge=0)] = 0
     """Unclaimed hosts to keep powered."""
+    wake_ahead: bool = False
+    """Wakes and joins a host in time for a CronJob that will need it."""
     node_naming: Literal["Claim", "Host"] = "Claim"
     """`Host` names the Node after the SSHHost, so that a hostname selector brings it back."""
     ignore_pods: LabelSelector | None = None

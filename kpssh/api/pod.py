@@ -8,7 +8,8 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from kpssh.api.base import LabelSelector, Model, Resource, Taint
 from kpssh.api.conditions import READY, Condition, Conditioned
-from kpssh.api.values.duration import LONGEST
+from kpssh.api.values.duration import LONGEST, rfc3339
+from kpssh.api.values.image import image_digest
 from kpssh.api.values.quantity import Quantities
 
 _READ_CONDITIONS = (READY, "PodScheduled", "PodResizePending")
@@ -28,6 +29,7 @@ class ContainerPort(Model):
 
 class Container(Model):
     name: str = ""
+    image: str = Field(default="", exclude=True)
     resources: Resources = Resources()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str | None = None
@@ -167,6 +169,7 @@ class PodSpec(Model):
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""
+    runtime_class_name: str = ""
     termination_grace_period_seconds: Annotated[int, AfterValidator(lambda grace: min(grace, LONGEST))] = 30
     restart_policy: str = "Always"
     written_host_paths: tuple[str, ...] = ()
@@ -280,6 +283,14 @@ class Pod(Resource):
         return returns and not self.stays_with_node
 
     @property
+    def images(self) -> list[str]:
+        return [
+            image_digest(each.image)
+            for each in (*self.spec.containers, *self.spec.init_containers)
+            if each.image
+        ]
+
+    @property
     def claim_keys(self) -> list[str]:
         return [f"{self.namespace}/{name}" for name in dict.fromkeys(self.claim_names)]
 
@@ -292,3 +303,15 @@ class Pod(Resource):
             else f"{self.name}-{volume.name}"
             for volume in self.spec.volumes
         ]
+
+
+class Placeholder(Pod):
+    """Stands in a plan for a pod that does not exist yet."""
+
+    source: str
+    """The kind and key of the object that it is for."""
+    due: datetime | None = None
+    """When its CronJob fires. None for a unit of a CapacityBuffer."""
+
+    def __str__(self) -> str:
+        return f"{self.source}, due at {rfc3339(self.due)}" if self.due else self.source

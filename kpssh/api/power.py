@@ -167,6 +167,10 @@ class PowerStatus(OutletProof):
     """The boot that was running before the halt or the cut."""
     switched_outlet: str | None = None
     """The outlet that the cycle in progress can prove. Unproved outlets take turns at having this."""
+    boot_seconds: int | None = None
+    """How long it takes from power to a login."""
+    boots: int | None = None
+    """How often kpssh has switched it on."""
     idle_since: datetime | None = None
     """Since when an `OnDemand` host has had no reason to be on."""
     recoveries: int | None = None

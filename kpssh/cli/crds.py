@@ -15,10 +15,12 @@ def crds(
     settings: "Settings",
     karpenter: Annotated[
         bool,
-        typer.Option("--karpenter", help="Add NodePool and NodeClaim, for a cluster that has no Karpenter."),
+        typer.Option(
+            "--karpenter", help="Add NodePool, NodeClaim and CapacityBuffer, for a cluster without them."
+        ),
     ] = False,
     apply: Annotated[
-        bool, typer.Option("--apply", help="Install them. Existing karpenter.sh CRDs are never overwritten.")
+        bool, typer.Option("--apply", help="Install them. Other projects' CRDs are never overwritten.")
     ] = False,
 ) -> None:
     """Print the CustomResourceDefinitions, or install them."""

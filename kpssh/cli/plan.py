@@ -36,13 +36,15 @@ def plan(
     """Show which hosts would join for the pending pods, and which pods are not moved. Nothing is changed."""
     import asyncio
 
-    from kpssh.planner import plan as planner
+    from kpssh.planner.ahead.forecast import forecast
     from kpssh.planner.disruption.moving import staying_pods
 
     snapshot = _from_files(filename) if filename else asyncio.run(_from_cluster(settings))
     started = time.perf_counter()
-    result = planner.plan(snapshot)
-    seconds = time.perf_counter() - started
+    found = forecast(snapshot)
+    result, seconds = found.plan, time.perf_counter() - started
+    for fault in found.faults:
+        note(f"note: {fault}")
     staying = staying_pods(snapshot)
     if output == Report.JSON:
         typer.echo(json.dumps(_as_json(result, staying, seconds), indent=2))
@@ -72,9 +74,10 @@ async def _from_cluster(settings: "Settings") -> "Snapshot":
     from kpssh.api.manifests.crds import crd_name
     from kpssh.api.values.duration import utcnow
     from kpssh.fleet.usage import usage_now
+    from kpssh.fleet.workloads import read_workloads
     from kpssh.kube.client import Kube, connect, parse
     from kpssh.kube.errors import ApiError, InvalidObject
-    from kpssh.planner.state.snapshot import FIELDS, Snapshot
+    from kpssh.planner.state.snapshot import FIELDS, OPTIONAL, Snapshot
 
     async def listed(kube: Kube, model: type[Resource]) -> list[Resource]:
         namespace = settings.pool_namespace if model.API_VERSION == names.API_VERSION else ""
@@ -87,6 +90,8 @@ async def _from_cluster(settings: "Settings") -> "Snapshot":
                     except InvalidObject as error:
                         note(f"note: {error}; it is ignored")
         except ApiError as error:
+            if model in OPTIONAL and error.status in (403, 404):
+                return []
             if error.status != 404 and (FIELDS[model], error.status) != ("replicas", 403):
                 raise
             if FIELDS[model] not in ("overlays", "power_devices", "replicas"):
@@ -96,12 +101,12 @@ async def _from_cluster(settings: "Settings") -> "Snapshot":
 
     async with connect(settings.kubeconfig, settings.kube_context) as kube:
         lists = await asyncio.gather(*(listed(kube, model) for model in FIELDS), return_exceptions=True)
-        usage = await usage_now(kube)
-    for each in lists:
-        if isinstance(each, BaseException):
-            raise each
-    fields: dict[str, Any] = dict(zip(FIELDS.values(), lists, strict=True))
-    return Snapshot(utcnow(), usage=usage, **fields)
+        for each in lists:
+            if isinstance(each, BaseException):
+                raise each
+        fields: dict[str, Any] = dict(zip(FIELDS.values(), lists, strict=True))
+        workloads = await read_workloads(kube, fields["buffers"])
+        return Snapshot(utcnow(), usage=await usage_now(kube), workloads=workloads, **fields)
 
 
 def _pool(launch: "Launch") -> str:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _KINDS = {
     **dict.fromkeys(("pod", "pods", "po"), "pod"),
     **dict.fromkeys(("host", "hosts", "sshhost", "sshhosts", "node", "nodes", "nodeclaim"), "host"),
+    **dict.fromkeys(("cronjob", "cronjobs", "cj"), "CronJob"),
+    **dict.fromkeys(("capacitybuffer", "capacitybuffers", "buffer", "cb"), "CapacityBuffer"),
 }
 
 
@@ -36,24 +38,29 @@ def why(
 
     A pod is looked for in every namespace, unless you write pod/NAMESPACE/NAME or give its namespace
     with -n. If you can read only your own namespace, it shows what kpssh has told the pod.
-    A host may also be named as node/NAME.
+    A host may also be named as node/NAME. cronjob/NAME and buffer/NAME show where room is kept for them.
     """
     import asyncio
 
     kind, _, name = "/".join(subject).partition("/")
     if kind.lower() not in _KINDS or not name:
-        raise typer.BadParameter("write pod/NAME or host/NAME")
-    answer = asyncio.run(_pod(settings, name) if _KINDS[kind.lower()] == "pod" else _host(settings, name))
+        raise typer.BadParameter("write pod/NAME or host/NAME, or else cronjob/NAME or buffer/NAME")
+    kind = _KINDS[kind.lower()]
+    answer = asyncio.run(_pod(settings, name) if kind == "pod" else _other(settings, kind, name))
     typer.echo(json.dumps(_as_json(answer), indent=2) if output == Report.JSON else "\n".join(_lines(answer)))
 
 
-async def _host(settings: "Settings", name: str) -> "Answer":
+async def _other(settings: "Settings", kind: str, name: str) -> "Answer":
     from kpssh.console.snapshot import open_console
-    from kpssh.console.why import find_host, why_host
+    from kpssh.console.why import find_host, why_ahead_of, why_host
 
     async with open_console(settings, measured=True) as console:
         fleet = console.fleet_snapshot()
-    return why_host(fleet, find_host(fleet.snapshot, name))
+    return (
+        why_host(fleet, find_host(fleet.snapshot, name))
+        if kind == "host"
+        else why_ahead_of(fleet, kind, name)
+    )
 
 
 async def _pod(settings: "Settings", name: str) -> "Answer":

@@ -18,6 +18,7 @@ from kpssh.fleet.runtime.manager import Manager, open_manager
 from kpssh.fleet.runtime.settings import Settings
 from kpssh.fleet.snapshots import HOST_WORK, planning_caches, take_snapshot
 from kpssh.fleet.usage import usage_now
+from kpssh.fleet.workloads import read_workloads
 from kpssh.kube.client import path
 from kpssh.kube.errors import ApiError
 from kpssh.kube.events import recent_refusals
@@ -175,6 +176,7 @@ async def open_console(
                     console.forbidden[name] = failure
             if measured:
                 manager.caches.usage = await usage_now(manager.kube)
+                manager.caches.workloads = await read_workloads(manager.kube, manager.caches.buffers)
                 console.refusals = await recent_refusals(manager.kube)
             await console.settle()
             yield console

@@ -5,16 +5,19 @@ from dataclasses import dataclass, field
 
 from kpssh.api import names
 from kpssh.api.attribution import nodes_by_claim
+from kpssh.api.buffer import CapacityBuffer
 from kpssh.api.conditions import IN_PERSONAL_USE, READY
 from kpssh.api.errors import KpsshError
 from kpssh.api.holds import MAINTAINER, POWER
 from kpssh.api.host import HostState, SSHHost
 from kpssh.api.pod import Pod
-from kpssh.console import maintenance
+from kpssh.api.workloads import CronJob
+from kpssh.console import maintenance, why_ahead
 from kpssh.console.snapshot import FleetSnapshot
 from kpssh.console.view import claim_of, progress, prospects, remark, size, why_not_asked
 from kpssh.console.words import counted, natural
 from kpssh.fleet.history.states import HostPhase, phase_of, trouble_of
+from kpssh.planner.ahead.forecast import forecast
 from kpssh.planner.disruption.moving import staying_pods
 from kpssh.planner.disruption.why import why_kept
 from kpssh.planner.explain import Fit, explain
@@ -202,7 +205,8 @@ def why_host(fleet: FleetSnapshot, host: SSHHost) -> Answer:
     phase, trouble = phase_of(*standing), trouble_of(*standing)
     kept = _kept_node(host, snapshot)
     details = [*_adoption(host, snapshot), *kept, *_membership(host, snapshot), *_health(host, snapshot)]
-    details += [*_holds(host), *_power(host, snapshot)]
+    coming = forecast(snapshot)
+    details += [*why_ahead.of_host(host.name, coming), *_holds(host), *_power(host, snapshot)]
     if maintained := maintenance.standing(host, snapshot):
         details.append(("Maintained", maintained))
     if trouble:
@@ -211,4 +215,27 @@ def why_host(fleet: FleetSnapshot, host: SSHHost) -> Answer:
     summary = f"is {phase.lower()}" + (" and being removed" if host.deleting else "")
     if host.name in fleet.billed and phase == HostPhase.FAULTY and not (claim or kept or host.adopted):
         summary += ", and has a Node with no claim"
-    return Answer(f"host {host.name}", summary, details, warnings=fleet.warnings(host.segment))
+    return Answer(
+        f"host {host.name}",
+        summary,
+        details,
+        warnings=[*fleet.warnings(host.segment), *coming.faults[:_NAMES_SHOWN]],
+    )
+
+
+def why_ahead_of(fleet: FleetSnapshot, kind: str, name: str) -> Answer:
+    """`kind` is CronJob or CapacityBuffer, and `name` may begin with its namespace."""
+    snapshot = fleet.snapshot
+    known: list[CronJob | CapacityBuffer] = [
+        *(snapshot.cron_jobs if kind == CronJob.KIND else snapshot.buffers)
+    ]
+    if not (found := [each for each in known if name in (each.name, each.key)]):
+        raise not_found(kind, name, [each.key for each in known])
+    if len(found) > 1:
+        raise KpsshError(f"several have that name; say {' or '.join(sorted(each.key for each in found)[:5])}")
+    subject, coming = found[0], forecast(snapshot)
+    if isinstance(subject, CronJob):
+        summary, details = why_ahead.of_cron_job(subject, coming, snapshot)
+    else:
+        summary, details = why_ahead.of_buffer(subject, coming)
+    return Answer(f"{kind} {subject.key}", summary, details, warnings=fleet.warnings())

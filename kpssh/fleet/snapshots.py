@@ -19,6 +19,7 @@ def planning_caches(manager: Manager) -> dict[str, Informer[Any]]:
     same = (
         *("hosts", "classes", "pools", "claims", "nodes", "pods", "daemon_sets", "profiles", "overlays"),
         *("volume_claims", "volumes", "storage_classes", "csi_nodes", "namespaces", "budgets", "replicas"),
+        *("runtime_classes", "cron_jobs", "buffers", "pod_templates"),
     )
     return {name: getattr(caches, name) for name in same} | {"power_devices": caches.devices}
 
@@ -28,7 +29,7 @@ def take_snapshot(manager: Manager, **fields: Any) -> Snapshot:
     segments = {host.segment for host in objects["hosts"]}
     dead = frozenset(segment for segment in segments if not is_segment_alive(manager, segment))
     objects |= {"dead_segments": dead, "usage": manager.caches.usage, "pause": manager.caches.pause}
-    return Snapshot(now=utcnow(), **(objects | fields))
+    return Snapshot(now=utcnow(), workloads=manager.caches.workloads, **(objects | fields))
 
 
 def is_segment_alive(manager: Manager, segment: str) -> bool:

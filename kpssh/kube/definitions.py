@@ -1,4 +1,4 @@
-"""Installing the CRDs. Karpenter's own are never overwritten."""
+"""Installing the CRDs. Other projects' own are never overwritten."""
 
 import asyncio
 

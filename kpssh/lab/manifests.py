@@ -34,7 +34,8 @@ def crds(karpenter_from: Path | None) -> list[Manifest]:
         return own(karpenter=True)
     if not (files := sorted(karpenter_from.glob("*.yaml"))):
         raise LabError(f"{karpenter_from} holds no .yaml file to take the karpenter.sh CRDs from")
-    return own(karpenter=False) + [crd for f in files for crd in yaml.safe_load_all(f.read_text()) if crd]
+    others = [each for each in own(karpenter=True) if each["spec"]["group"] != "karpenter.sh"]
+    return others + [crd for f in files for crd in yaml.safe_load_all(f.read_text()) if crd]
 
 
 def ca_bundle(site: Site) -> str:

@@ -25,7 +25,7 @@ from kpssh.planner.rules.demand import Demand
 from kpssh.planner.state.nodes import Stage
 from kpssh.planner.state.own_pods import homeless_pod
 from kpssh.planner.state.parsed_pods import parse_pod
-from kpssh.planner.state.pending import is_protected, never_allows
+from kpssh.planner.state.pending import is_never_evicted, is_protected
 from kpssh.planner.state.snapshot import Snapshot
 
 # How many pod placements each search for sleepers may simulate. After that it settles for this share of the
@@ -141,8 +141,7 @@ def _ends_by_itself(pod: Pod) -> bool:
 
 def _always_stays(view: DisruptionView, candidate: Candidate, pod: Pod) -> bool:
     protected = is_protected(pod, view.now) and pod.annotations[names.DO_NOT_DISRUPT] == "true"
-    budgets = [each for each in view.snapshot.budgets if each.covers(pod)]
-    blocked = len(budgets) > 1 or any(never_allows(each) or each.needs_every_pod for each in budgets)
+    blocked = is_never_evicted(pod, view.snapshot.budgets)
     return bool(
         protected or blocked or pod.spec.resource_claims or view.moving.loss(pod, candidate.node_class)
     )

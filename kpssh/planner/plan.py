@@ -1,14 +1,15 @@
 """From a snapshot to a plan: which hosts to join, for which pods."""
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kpssh.api.pod import Pod
+from kpssh.api.pod import Placeholder, Pod
 from kpssh.api.values.quantity import Amounts
 from kpssh.planner.explain import Judge
+from kpssh.planner.masks import mask_of
 from kpssh.planner.placing.schedule import schedule
 from kpssh.planner.placing.simulation import Simulation
 from kpssh.planner.rules.demand import Demand
@@ -96,6 +97,16 @@ def read_plan(simulation: Simulation, seats: Mapping[str, int]) -> Plan:
     return Plan(launches, placed, unschedulable)
 
 
+def _not_for_jobs(cluster: Cluster) -> int:
+    """The nodes that would have to join, or to stay, although their class has no `wakeAhead`."""
+    eager = {each.name for each in cluster.snapshot.classes if each.spec.wake_ahead}
+    classes = (
+        node.offer.node_class.name if node.offer else node.claim and node.claim.class_name
+        for node in cluster.nodes
+    )
+    return mask_of(index for index, name in enumerate(classes) if name not in eager) & ~cluster.busy
+
+
 @contextmanager
 def _no_collections() -> Iterator[None]:
     """Pauses garbage collection: a plan makes few cycles, and each collection would walk every cache."""
@@ -109,11 +120,13 @@ def _no_collections() -> Iterator[None]:
 
 
 @_no_collections()
-def plan(snapshot: Snapshot) -> Plan:
-    pods = pending_pods(snapshot)
+def plan(snapshot: Snapshot, placeholders: Sequence[Placeholder] = ()) -> Plan:
+    pods = [*pending_pods(snapshot), *placeholders]
     if not pods:
         return Plan()
-    cluster = Cluster(snapshot)
+    cluster = Cluster(replace(snapshot, pods=[*snapshot.pods, *placeholders]) if placeholders else snapshot)
     barred = dict.fromkeys(snapshot.distrusted, cluster.stages[Stage.SETTLED])
+    if jobs := [each.key for each in placeholders if each.due]:
+        barred |= dict.fromkeys(jobs, _not_for_jobs(cluster))
     simulation = Simulation(Demand(cluster, pods, cluster.stages[Stage.LEAVING], barred))
     return read_plan(simulation, schedule(simulation, snapshot.hints))

@@ -67,7 +67,7 @@ def from_observation(
     status = with_identity(host, seen).but(last_probe_error=str(seen.error) if seen.error else None)
     if seen.facts and not status.stranger:
         status = _with_facts(host.but(status=status), seen.facts, now)
-    status = _with_work(status, verdict.work, now)
+    status = _with_work(status, tuple(each for each in verdict.work if not each.is_phase), now)
     fault = None
     if error := verdict.conflict or seen.error:
         fault = (error.reason, str(error))

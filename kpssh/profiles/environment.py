@@ -161,7 +161,7 @@ def _environment(
 def _script(profile: SSHJoinProfile, phase: PhaseName, verified: bool) -> str:
     if script := profile.script(phase):
         return script
-    if phase == "poweroff" and not verified:
+    if phase in ("poweroff", "reboot") and not verified:
         return shipped.script("common", phase)
     fix = "add one and sign it" if verified else "add one"
     raise ProfileError(f"profile {profile.name} has no {phase} script; {fix}", "PhaseMissing")

@@ -286,11 +286,12 @@ print_work() {
   processes=$(list_processes "$(list_lock_holders)") || return 1
   print_logins
   print_processes
-  value=$root/run/kpssh/phase
-  if [ -p "$value/maintain" ] && [ ! -e "$value/status" ]; then
-    first_line "$value/pid"
-    [ ! -e "$root/proc/$value" ] || echo phase=maintain
-  fi
+  for key in install maintain; do
+    if [ -p "$root/run/kpssh/phase/$key" ] && [ ! -e "$root/run/kpssh/phase/status" ]; then
+      first_line "$root/run/kpssh/phase/pid"
+      [ ! -e "$root/proc/$value" ] || echo "phase=$key"
+    fi
+  done
   case $logind in inactive | failed) return 0 ;; esac
   value=$(timeout 3 busctl call org.freedesktop.login1 /org/freedesktop/login1 \
     org.freedesktop.login1.Manager ListInhibitors) || value=unknown

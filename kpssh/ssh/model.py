@@ -79,6 +79,7 @@ class Work:
 
     kind: Literal["LoggedIn", "Inhibited", "PackageManager"]
     holder: str  # as a clause, such as "alice is logged in on pts/0"
+    is_phase: bool = False  # it is a script of kpssh's own, and no person
 
 
 @dataclass(frozen=True)

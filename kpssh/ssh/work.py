@@ -35,7 +35,7 @@ def read_work(lines: list[tuple[str, str]]) -> tuple[Work, ...]:
             case "exec":
                 found.append(Work("Inhibited", "a command of `kpssh host exec` is running"))
             case "phase":
-                found.append(Work("PackageManager", "its maintenance is running"))
+                found.append(Work("PackageManager", f"kpssh is running `{place}` on it", is_phase=True))
             case "work":
                 found.append(Work("Inhibited", "the probe cannot tell whether anyone is using the host"))
             case "logins" if value != "0":  # an older shim only counts them

@@ -25,16 +25,19 @@ REPOSITORY = r"""
 mkdir /srv/repo && cd /srv/repo
 build() {
   mkdir -p "$1/DEBIAN"
-  printf 'Package: %s\nVersion: %s\nArchitecture: all\nMaintainer: x\nDescription: x\n' "$@" >"$1/DEBIAN/control"
+  printf 'Package: %s\nVersion: %s\nArchitecture: all\nMaintainer: x\nDescription: x\n' "$@" \
+    >"$1/DEBIAN/control"
   dpkg-deb -b "$1" "$1.deb" >/dev/null
 }
 for name in tool kubeadm; do build $name 1 && dpkg -i $name.deb; done
-printf '#!/bin/sh\n[ ! -e /srv/full ] || { echo No space left; exit 1; }\ntouch /run/reboot-required\n' >tool/DEBIAN/postinst
+printf '#!/bin/sh\n[ ! -e /srv/full ] || { echo No space left; exit 1; }\ntouch /run/reboot-required\n' \
+  >tool/DEBIAN/postinst
 chmod 755 tool/DEBIAN/postinst
 for name in tool kubeadm containerd runc; do
   build $name 99
   cat $name/DEBIAN/control
-  printf 'Filename: ./%s\nSize: %s\nSHA256: %.64s\n\n' $name.deb $(stat -c %s $name.deb) "$(sha256sum $name.deb)"
+  printf 'Filename: ./%s\nSize: %s\nSHA256: %.64s\n\n' $name.deb $(stat -c %s $name.deb) \
+    "$(sha256sum $name.deb)"
 done >Packages
 printf 'Package: kubeadm\nPin: version 99\nPin-Priority: 1001\n' >/etc/apt/preferences.d/kubeadm
 echo 'deb [trusted=yes] file:/srv/repo ./' >/etc/apt/sources.list

@@ -1,21 +1,27 @@
 """The planner and the real kube-scheduler agree on which pod may go on which node."""
 
+import itertools
 import json
+import time
 from collections import Counter
 from random import Random
 
 import pytest
 
 from kpssh.api import names
-from kpssh.api.core import Node
+from kpssh.api.core import Node, PodDisruptionBudget
 from kpssh.api.manifests.reading import Document
 from kpssh.api.pod import Pod
+from kpssh.api.storage import PersistentVolumeClaim, StorageClass
+from kpssh.api.values.quantity import quantities
+from kpssh.lab.manifests import manifest
 from kpssh.planner.explain import explain
 from kpssh.planner.offline.assemble import assemble
 from kpssh.planner.offline.objects import Objects
+from kpssh.planner.state.pending import is_never_evicted
 from tests.support import builders as b
-from tests.support import constraints
-from tests.support.api import collection, eventually
+from tests.support import constraints, scenarios
+from tests.support.api import Refused, collection, eventually
 
 NAMESPACES = ("default", "elsewhere")
 NODES, TRIALS = 6, 110
@@ -140,3 +146,107 @@ def test_they_agree_over_random_constraints(cluster, elsewhere):
         "spread",
     ):
         assert any(rule in (cause or "") for cause in causes), f"no trial turned on {rule!r}"
+
+
+@pytest.fixture
+def clear(cluster):
+    def clear():
+        for kind in ("Pod", "PersistentVolumeClaim", "PersistentVolume", "Node"):
+            cluster.sweep(collection("v1", kind))
+        cluster.sweep(collection("storage.k8s.io/v1", "CSINode"))
+        cluster.sweep(collection("node.k8s.io/v1", "RuntimeClass"))
+
+    yield clear
+    clear()
+
+
+def planned_node(launch):
+    room = quantities(launch.offer.allocatable)
+    node = manifest(
+        "v1",
+        "Node",
+        launch.offer.host.name,
+        status={"capacity": room, "allocatable": room, "conditions": [b.READY]},
+    )
+    return node | {"metadata": node["metadata"] | {"labels": launch.offer.labels}}
+
+
+def test_the_scheduler_places_every_pod_of_a_hard_scenario_on_the_planned_nodes(cluster, clear):
+    for kind, seed in itertools.product(scenarios.KINDS, range(3)):
+        result = (scenario := kind(Random(seed))).plan()
+        assert result.unschedulable == [] and len(result.launches) <= scenario.most_launches, (kind, seed)
+        for each in (*scenario.others, *map(planned_node, result.launches)):
+            cluster.request("POST", collection(each["apiVersion"], each["kind"]), each)
+        eventually(lambda: not any(node.spec.taints for node in cluster.nodes()))
+        eventually(lambda: all(each.status.phase == "Bound" for each in cluster.list(PersistentVolumeClaim)))
+        for pod in scenario.pods:
+            # The API server's own cache of RuntimeClasses may be a moment behind.
+            eventually(lambda pod=pod: cluster.request("POST", collection("v1", "Pod"), pod))
+        eventually(lambda: all(pod.spec.node_name for pod in cluster.pods()), 45)
+        clear()
+
+
+def test_they_agree_on_which_pods_can_never_be_evicted(cluster):
+    rules = ({"maxUnavailable": 0}, {"minAvailable": "100%"}, {"minAvailable": 1}, {"minAvailable": 0})
+    cases = list(
+        itertools.product(rules, ("IfHealthyBudget", "AlwaysAllow"), (1, 2), ("Ready", "Running", "Pending"))
+    )
+    cases = Random(0).sample(cases, 24)
+    for number, (rule, policy, budgets, state) in enumerate(cases):
+        (pod,) = scenarios.pods(f"app-{number}", 1, "1m", schedulerName="none")
+        cluster.request("POST", collection("v1", "Pod"), pod)
+        status = {
+            "phase": state.replace("Ready", "Running"),
+            "conditions": [b.READY] if state == "Ready" else [],
+        }
+        cluster.patch(Pod, f"app-{number}-0", {"status": status})
+        spec = {
+            "selector": {"matchLabels": {"app": f"app-{number}"}},
+            "unhealthyPodEvictionPolicy": policy,
+            **rule,
+        }
+        cluster.apply(
+            *(
+                manifest("policy/v1", "PodDisruptionBudget", f"b-{number}-{n}", "default", spec=spec)
+                for n in range(budgets)
+            )
+        )
+
+    def are_counted():
+        listed = cluster.request("GET", cluster.path(PodDisruptionBudget))["items"]
+        return all(each["status"].get("conditions") for each in listed)
+
+    eventually(are_counted)
+    budgets, verdicts = cluster.list(PodDisruptionBudget), set()
+    for pod in cluster.pods():
+        try:
+            eviction = manifest("policy/v1", "Eviction", pod.name, "default")
+            refused = not cluster.request(
+                "POST", f"{cluster.path(Pod, pod.name)}/eviction", eviction, dryRun="All"
+            )
+        except Refused:
+            refused = True
+        assert refused == is_never_evicted(pod, budgets), cases[int(pod.name.split("-")[1])]
+        verdicts.add(refused)
+    assert verdicts == {True, False}
+
+
+def test_they_agree_on_the_default_storage_class(cluster):
+    marked = {"storageclass.kubernetes.io/is-default-class": "true"}
+    for names_made_together in (("a-older",), ("c-newer", "b-newer")):
+        time.sleep(1.1)  # a creation time is in whole seconds
+        for name in names_made_together:
+            made = manifest("storage.k8s.io/v1", "StorageClass", name, provisioner="example.org/none")
+            cluster.apply(made | {"metadata": {"name": name, "annotations": marked}})
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = manifest("v1", "PersistentVolumeClaim", "data", "default", spec=spec)
+    classes = [
+        {"apiVersion": each.API_VERSION, "kind": each.KIND, **each.dump()}
+        for each in cluster.list(StorageClass)
+    ]
+    (planned,) = assemble(Objects(Document("test", each) for each in (*classes, claim)), b.NOW).volume_claims
+
+    def admitted():
+        return cluster.request("POST", collection("v1", "PersistentVolumeClaim"), claim, dryRun="All")["spec"]
+
+    eventually(lambda: admitted().get("storageClassName") == planned.spec.storage_class_name != "a-older", 5)

@@ -22,7 +22,9 @@ CORE = ("probe", "provider", "reaper")
 # In this order, so that nothing is made again after it was deleted.
 SWEPT = (
     *(("apps/v1", kind, "default") for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")),
-    ("batch/v1", "Job", "default"),
+    *(("batch/v1", kind, "default") for kind in ("CronJob", "Job")),
+    ("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "default"),
+    ("v1", "PodTemplate", "default"),
     ("policy/v1", "PodDisruptionBudget", "default"),
     *(("v1", kind, "default") for kind in ("Pod", "PersistentVolumeClaim", "PersistentVolume", "Node")),
     *(("storage.k8s.io/v1", kind, "") for kind in ("VolumeAttachment", "StorageClass", "CSINode")),
@@ -66,6 +68,22 @@ def daemon_set_manifest(name, cpu="10m", **spec):
     manifest = deployment_manifest(name, None, cpu, **spec) | {"kind": "DaemonSet"}
     del manifest["spec"]["replicas"]
     return manifest
+
+
+def buffer_manifest(name, **spec):
+    return manifests.manifest("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", name, "default", spec=spec)
+
+
+def template_manifest(name, cpu="500m", **spec):
+    template = {"spec": pod_manifest(name, cpu, **spec)["spec"]}
+    return manifests.manifest("v1", "PodTemplate", name, "default", template=template)
+
+
+def cron_job_manifest(name, schedule, cpu="500m", pod=None, job=None, **spec):
+    """`pod` and `job` change those specs."""
+    template = {"spec": pod_manifest(name, cpu, **{"restartPolicy": "Never", **(pod or {})})["spec"]}
+    spec |= {"schedule": schedule, "jobTemplate": {"spec": {"template": template, **(job or {})}}}
+    return manifests.manifest("batch/v1", "CronJob", name, "default", spec=spec)
 
 
 def container(script, **fields):

@@ -622,6 +622,15 @@ spec:
                     type: object
                 type: object
                 description: What its last Node had beyond the spec. The planner expects the same of the next one.
+              images:
+                items:
+                  type: string
+                type: array
+                description: Digests of the names of the images that its pods last used. A pod prefers a host that
+                  has its own.
+              joinSeconds:
+                type: integer
+                description: How long it takes from a claim to a Node that is ready for pods.
               lastPressureTime:
                 format: date-time
                 type: string
@@ -782,6 +791,12 @@ spec:
                     type: string
                     description: The outlet that the cycle in progress can prove. Unproved outlets take turns at
                       having this.
+                  bootSeconds:
+                    type: integer
+                    description: How long it takes from power to a login.
+                  boots:
+                    type: integer
+                    description: How often kpssh has switched it on.
                   idleSince:
                     format: date-time
                     type: string

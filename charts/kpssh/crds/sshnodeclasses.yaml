@@ -241,6 +241,10 @@ spec:
                 minimum: 0
                 type: integer
                 default: 0
+              wakeAhead:
+                description: Wakes and joins a host in time for a CronJob that will need it.
+                type: boolean
+                default: false
               nodeNaming:
                 description: '`Host` names the Node after the SSHHost, so that a hostname selector brings it back.'
                 enum:

@@ -7,9 +7,13 @@ viewer:
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims, nodeoverlays], verbs: *read}
   # What the planner reads, for `status`, `why` and `plan`.
   - apiGroups: [""]
-    resources: [nodes, pods, namespaces, persistentvolumes, persistentvolumeclaims, events]
+    resources: [nodes, pods, namespaces, persistentvolumes, persistentvolumeclaims, events, podtemplates]
     verbs: *read
   - {apiGroups: [apps], resources: [daemonsets], verbs: *read}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: *read}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: *read}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: *read}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: *read}
   - {apiGroups: [longhorn.io], resources: [replicas], verbs: *read}

@@ -30,6 +30,13 @@ provider:
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
     - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+    # For the pods that are yet to come.
+    - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [get, list, watch]}
+    - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
+    - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get]}
+    - {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch]}
+    - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
     - {apiGroups: [longhorn.io], resources: [replicas], verbs: [list, watch]}

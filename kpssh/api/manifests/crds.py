@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kpssh.api import names
 from kpssh.api.base import Json, Resource
+from kpssh.api.buffer import PROVISIONING, CapacityBuffer
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodePool
 from kpssh.api.manifests.descriptions import Described
@@ -63,6 +64,9 @@ OURS = (
     ),
     CrdSpec(HostRecord, (), {"Host": ".spec.host"}, {}),
 )
+BUFFER = CrdSpec(
+    CapacityBuffer, ("cb",), {"Replicas": ".status.replicas", "Fits": _condition(PROVISIONING)}, {}
+)
 KARPENTER = (
     CrdSpec(
         NodePool,
@@ -96,8 +100,8 @@ KARPENTER = (
 
 
 def crds(karpenter: bool = False) -> list[Json]:
-    """kpssh's own kinds and, for a cluster that has no Karpenter, NodePool and NodeClaim."""
-    return [_definition(kind) for kind in (*OURS, *(KARPENTER if karpenter else ()))]
+    """kpssh's own kinds and, for a cluster that has no Karpenter, CapacityBuffer, NodePool and NodeClaim."""
+    return [_definition(kind) for kind in (*OURS, *((BUFFER, *KARPENTER) if karpenter else ()))]
 
 
 def crd_name(model: type[Resource]) -> str:
@@ -130,7 +134,7 @@ def _definition(kind: CrdSpec) -> Json:
                 "listKind": f"{model.KIND}List",
                 "plural": model.PLURAL,
                 "singular": model.KIND.lower(),
-                "categories": ["karpenter"],
+                "categories": ["autoscaling" if kind is BUFFER else "karpenter"],
                 **({"shortNames": list(kind.short_names)} if kind.short_names else {}),
             },
             "versions": [

@@ -1,5 +1,6 @@
 """Durations as Go writes them, and the clock."""
 
+import math
 import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -29,6 +30,11 @@ def seconds(text: str) -> float:
 
 def span(text: str) -> timedelta:
     return timedelta(seconds=seconds(text))
+
+
+def usual_seconds(before: int | None, measured: float) -> int:
+    """A running estimate of how long something takes. It rises at once, and falls by halves."""
+    return math.ceil(max(measured, ((before or 0) + measured) / 2))
 
 
 def utcnow() -> datetime:

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 from kpssh.api import names
 from kpssh.api.base import Json
+from kpssh.api.buffer import CapacityBuffer
 from kpssh.api.errors import KpsshError
-from kpssh.api.manifests.crds import crds
+from kpssh.api.manifests.crds import crd_name, crds
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.console.distribution import dns_variables, why_no_plain_kubelet
 from kpssh.console.doctor.findings import Finding, error, from_message, warning
@@ -47,6 +48,8 @@ def _fields(schema: Json, path: str = "") -> set[str]:
 async def definitions(kube: Kube) -> AsyncIterator[Finding]:
     for wanted in crds(karpenter=True):
         name, version = wanted["metadata"]["name"], wanted["spec"]["versions"][0]
+        if name == crd_name(CapacityBuffer):
+            continue  # kpssh works without it
         if (found := await stored(kube, wanted)) is None:
             yield error(f"the CRD {name} is missing", "run `kpssh init`, or `kpssh crds --karpenter --apply`")
             continue

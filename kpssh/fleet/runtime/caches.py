@@ -7,6 +7,7 @@ from typing import Any
 
 from kpssh.api import attribution, names
 from kpssh.api.base import Resource
+from kpssh.api.buffer import CapacityBuffer
 from kpssh.api.core import DaemonSet, Lease, Namespace, Node, PodDisruptionBudget, Secret
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodeOverlay, NodePool
@@ -27,6 +28,7 @@ from kpssh.api.storage import (
 )
 from kpssh.api.values.duration import utcnow
 from kpssh.api.values.identity import Identity
+from kpssh.api.workloads import CronJob, RuntimeClass, StoredPodTemplate, Workload
 from kpssh.fleet.observation import Observation, Verdict, judge, with_identity
 from kpssh.kube.client import Kube, R
 from kpssh.kube.errors import NotFound
@@ -57,6 +59,10 @@ class Caches:
     storage_classes = _cluster_wide(StorageClass)
     csi_nodes = _cluster_wide(CSINode)
     attachments = _cluster_wide(VolumeAttachment)
+    runtime_classes = _cluster_wide(RuntimeClass, empty_on=(403, 404))
+    cron_jobs = _cluster_wide(CronJob, empty_on=(403, 404))
+    buffers = _cluster_wide(CapacityBuffer, empty_on=(403, 404))
+    pod_templates = _cluster_wide(StoredPodTemplate, empty_on=(403, 404))
 
     def __init__(
         self, kube: Kube, namespace: str, events: Events | None = None, *, patient: bool = True
@@ -67,6 +73,8 @@ class Caches:
         """What is wrong with each object that had to be ignored, by kind and key."""
         self.usage = Usage()
         """Empty, unless this process measures it."""
+        self.workloads: dict[tuple[str, str], Workload | str] = {}
+        """Those that buffers name. They are read from time to time, and not watched."""
         self.may_lack_crds = False
         """Whether a kind that the cluster lacks counts as empty, for a command that installs the CRDs."""
         self._patient = patient

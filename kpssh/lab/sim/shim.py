@@ -65,7 +65,7 @@ def probe(host: Host) -> str:
             "swap": int(behaviour.swap),
             "stopping": int(host.stopping),
             "reboot_required": int(host.updated_in == host.boot_id),
-            "phase": "maintain" if host.phase == "maintain" else "",
+            "phase": host.phase if host.phase in ("install", "maintain") else "",
             "board_serial": f"sim-{machine}",
             "nic": f"eth0,{mac_of(machine)}",
             "via": "eth0",

@@ -68,7 +68,12 @@ class Consolidation:
         view = self._view
         price = sum(map(view.price, candidates))
         launches = view.launches_for(
-            candidates, avoid=self._avoided, most=1, below_price=price - _ROUNDING, keep_spreads=True
+            candidates,
+            avoid=self._avoided,
+            most=1,
+            below_price=price - _ROUNDING,
+            keep_spreads=True,
+            keep_placeholders=True,
         )
         if launches is None:
             return Note(candidates[0], self._why_no_room(candidates), "Unconsolidatable")
@@ -101,6 +106,10 @@ class Consolidation:
         for pod in sorted(candidate.movable, key=lambda each: each.key) if pinned else ():
             for key in pinned.keys() & pod.claim_keys:
                 return f"pod {pod.key} uses PersistentVolume {pinned[key]}, which is pinned to it"
+        if (seated := view.memory.placeholders) and view.launches_for(
+            candidates, avoid=self._avoided
+        ) is not None:
+            return f"without it there would be no room for {next(iter(seated.values()))[0]}"
         return self.risk(candidates) or _NO_ROOM + (", by what they use" if view.snapshot.usage.pods else "")
 
     def _keeping_one(self, candidates: Sequence[Candidate], price: float) -> list[Candidate] | None:
@@ -111,7 +120,7 @@ class Consolidation:
             return None
         kept = max(cheap, key=lambda candidate: amounts(candidate.claim.status.allocatable).get("cpu", 0))
         others = [candidate for candidate in candidates if candidate is not kept]
-        if view.launches_for(others, avoid=self._avoided, keep_spreads=True) is None:
+        if view.launches_for(others, avoid=self._avoided, keep_spreads=True, keep_placeholders=True) is None:
             return None
         return None if self.risk(others) else others
 

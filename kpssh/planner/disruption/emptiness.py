@@ -7,9 +7,10 @@ from dataclasses import replace
 from kpssh.planner.disruption.candidates import Candidate
 from kpssh.planner.disruption.future import freed
 from kpssh.planner.disruption.view import Command, DisruptionView, Finding, Note
-from kpssh.planner.plan import Plan, plan
+from kpssh.planner.plan import plan
 from kpssh.planner.state.anchors import as_kept
 from kpssh.planner.state.pending import pending_pods
+from kpssh.planner.state.snapshot import Snapshot
 
 
 def empty_nodes(view: DisruptionView) -> Iterator[Command | Note]:
@@ -17,7 +18,7 @@ def empty_nodes(view: DisruptionView) -> Iterator[Command | Note]:
     taken: Counter[str] = Counter()
     idle = [each for each in view.candidates.values() if view.is_consolidatable(each) and each.empty]
     for candidate in sorted(idle, key=view.price, reverse=True):
-        if note := view.obstacle(candidate, "Empty"):
+        if note := view.obstacle(candidate, "Empty") or view.held_ahead(candidate):
             yield note
         elif taken[candidate.pool.name] >= view.allowed(candidate.pool, "Empty"):
             yield view.over_budget(candidate, "Empty")
@@ -26,9 +27,9 @@ def empty_nodes(view: DisruptionView) -> Iterator[Command | Note]:
             yield Command("Empty", [candidate])
 
 
-def needed_elsewhere(view: DisruptionView) -> Iterator[Finding]:
-    """Finds an empty node whose host, in another pool, is the only one that could run a pending pod."""
-    idle = {
+def idle_nodes(view: DisruptionView) -> dict[str, Candidate]:
+    """The empty nodes that only time keeps from being removed, by host."""
+    return {
         candidate.host_name: candidate
         for candidate in view.candidates.values()
         if candidate.empty
@@ -36,13 +37,18 @@ def needed_elsewhere(view: DisruptionView) -> Iterator[Finding]:
         and not view.obstacle(candidate, "Empty")
         and view.allowed(candidate.pool, "Empty")
     }
+
+
+def needed_elsewhere(view: DisruptionView) -> Iterator[Finding]:
+    """Finds an empty node whose host, in another pool, is the only one that could run a pending pod."""
+    idle = idle_nodes(view)
     if not (idle and pending_pods(view.snapshot)):
         return
     going = [each for each in view.candidates.values() if view.is_going(each) and each.empty]
-    if not (stuck := {each.pod.key for each in _plan_without(view, going).unschedulable}):
+    if not (stuck := {each.pod.key for each in plan(without_nodes(view, going)).unschedulable}):
         return
     yield None
-    for launch in _plan_without(view, [*going, *idle.values()]).launches:
+    for launch in plan(without_nodes(view, [*going, *idle.values()])).launches:
         candidate, pool = idle.get(launch.offer.host.name), launch.offer.pool
         # In its own pool the host would rejoin as the same node, which the pod does not fit.
         if (
@@ -55,8 +61,8 @@ def needed_elsewhere(view: DisruptionView) -> Iterator[Finding]:
             return
 
 
-def _plan_without(view: DisruptionView, candidates: Sequence[Candidate]) -> Plan:
-    """The plan as it would be if these empty nodes had left."""
+def without_nodes(view: DisruptionView, candidates: Sequence[Candidate]) -> Snapshot:
+    """The cluster as it would be if these empty nodes had left."""
     snapshot, claims = view.snapshot, {candidate.name for candidate in candidates}
     hosts = {candidate.host.name for candidate in candidates if candidate.host}
     nodes = {node.name: node for node in snapshot.nodes}
@@ -64,11 +70,9 @@ def _plan_without(view: DisruptionView, candidates: Sequence[Candidate]) -> Plan
         node = nodes.pop(candidate.node.name) if candidate.node else None
         if node and candidate.host and view.moving.anchors.reason_to_keep(node, candidate.host):
             nodes[node.name] = as_kept(node, candidate.claim, candidate.host)
-    return plan(
-        replace(
-            snapshot,
-            hosts=[freed(host) if host.name in hosts else host for host in snapshot.hosts],
-            claims=[claim for claim in snapshot.claims if claim.name not in claims],
-            nodes=list(nodes.values()),
-        )
+    return replace(
+        snapshot,
+        hosts=[freed(host) if host.name in hosts else host for host in snapshot.hosts],
+        claims=[claim for claim in snapshot.claims if claim.name not in claims],
+        nodes=list(nodes.values()),
     )

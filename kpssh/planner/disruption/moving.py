@@ -21,8 +21,7 @@ def _budget_refusal(pod: Pod, budgets: Sequence[PodDisruptionBudget]) -> str | N
         listed = " and ".join(sorted(budget.name for budget in covering))
         return f"is under several PodDisruptionBudgets ({listed}), so it cannot be evicted"
     for budget in covering:
-        excepted = budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" and not pod.ready
-        if budget.status.disruptions_allowed <= 0 and not excepted:
+        if budget.status.disruptions_allowed <= 0 and not budget.excepts(pod.ready):
             return f"is under PodDisruptionBudget {budget.key}, which allows no eviction"
     return None
 

@@ -1,7 +1,8 @@
 """Simulates removing some nodes, to learn whether their pods would fit elsewhere."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from kpssh.api.pod import Placeholder
 from kpssh.planner.masks import indices, mask_of
 from kpssh.planner.placing.schedule import schedule
 from kpssh.planner.placing.simulation import Simulation
@@ -25,13 +26,14 @@ def relocate(
     below_price: float = float("inf"),
     keep_spreads: bool = False,
     wake: bool = False,
+    placeholders: Sequence[Placeholder] = (),
 ) -> Plan | None:
     """Where the pods on `hosts` would go if those hosts left. None if any pod would have no place.
 
     The pods may go to settled nodes other than `avoid`, and to at most `launches` hosts that each
     cost less than `below_price`. Those must be awake, unless `wake`. A host in personal use is never taken
     just to save money.
-    Pods that are already pending compete for the existing room.
+    Pods that are already pending compete for the existing room. The `placeholders` must have a place too.
     """
     leaving = sum(cluster.by_name.get(name, 0) for name in set(hosts)) & ~cluster.launchable
     evicted = [
@@ -56,10 +58,13 @@ def relocate(
     keys = {pod.key for pod in evicted}
     waiting = [pod for pod in cluster.pending if pod.key not in keys]
     barred = dict.fromkeys(keys, unfit) | {pod.key: launchable_hosts for pod in waiting}
-    demand = Demand(cluster, evicted + waiting, leaving | cluster.stages[Stage.LEAVING], barred)
+    demand = Demand(
+        cluster, [*evicted, *waiting, *placeholders], leaving | cluster.stages[Stage.LEAVING], barred
+    )
     simulation = Simulation(demand, ~cluster.stages[Stage.SPARE] | launchable_hosts, most_launches=launches)
     seats = schedule(simulation, cluster.snapshot.hints, _EFFORT)
-    if not keys <= seats.keys() or (keep_spreads and _narrows_a_spread(simulation, leaving, keys)):
+    is_seated = keys.union(each.key for each in placeholders) <= seats.keys()
+    if not is_seated or (keep_spreads and _narrows_a_spread(simulation, leaving, keys)):
         return None
     return read_plan(simulation, seats)
 

@@ -10,6 +10,7 @@ from kpssh.planner.disruption.candidates import predecessors
 from kpssh.planner.disruption.view import DisruptionView
 from kpssh.planner.plan import Launch
 from kpssh.planner.state.launchable_hosts import LaunchableHosts, affordable
+from kpssh.planner.state.pools import LabelWishes
 from kpssh.planner.state.snapshot import Snapshot
 
 
@@ -38,7 +39,7 @@ def unbound(pool: NodePool) -> NodePool:
 
 def static_launches(snapshot: Snapshot, pool: NodePool, count: int) -> list[Launch]:
     """The best hosts for the pool: those that hold data, and then awake, cheap, warm, longest unused."""
-    launchable_hosts = LaunchableHosts(replace(snapshot, pools=[unbound(pool)]), [], {})
+    launchable_hosts = LaunchableHosts(replace(snapshot, pools=[unbound(pool)]), [], LabelWishes())
     balances = dict(launchable_hosts.balances)
     launches: dict[str, Launch] = {}
     for node in sorted(launchable_hosts.nodes, key=lambda each: each.kept is None):

@@ -3,30 +3,51 @@
 Its own host must have run `fetch`. And `install` must have succeeded somewhere, if any host is free to try.
 """
 
+import itertools
+
 from kpssh.api.host import SSHHost
-from kpssh.api.maintenance import INSTALL_FAILED
+from kpssh.api.maintenance import INSTALL_FAILED, NOT_STARTED
 from kpssh.api.nodeclass import SSHNodeClass
+from kpssh.api.power import PowerState
+from kpssh.api.transitions import awaits_probe
 from kpssh.planner.disruption.candidates import Candidate
 from kpssh.planner.disruption.drift import is_upgrade
-from kpssh.planner.maintenance.eligibility import Eligibility, order
+from kpssh.planner.maintenance.eligibility import Eligibility, held_down, order
 from kpssh.planner.state.snapshot import Snapshot
 
 
 def trial_host(snapshot: Snapshot, node_class: SSHNodeClass) -> SSHHost | None:
-    """The host that has yet to show that `install` works: one where it failed or runs, or else a free one."""
+    """The host that has yet to show that `install` works. None if that is known, or no host could try.
+
+    It is one where the trial runs or has failed, or else a free one, or else one that may soon be free.
+    """
     if (profile := snapshot.profile_of(node_class)) is None or not profile.script("install"):
         return None
-    hosts = list(filter(node_class.selects, snapshot.hosts))
+    hosts = sorted(filter(node_class.selects, snapshot.hosts), key=order)
     if any(profile.is_installed(host, node_class) for host in hosts):
         return None
-    for host in hosts:
+    eligibility, edition = Eligibility(snapshot), profile.edition(node_class)
+    spares = [each for each in hosts if not (each.status.claim_ref or held_down(each))]
+
+    def has_failed(host: SSHHost, reason: str) -> bool:
         failure = host.maintenance_failure
-        has_failed = failure and failure.reason == INSTALL_FAILED and not host.holds.blocker
-        if has_failed or (host.turn and host.turn.trial):
-            return host
-    eligibility = Eligibility(snapshot)
-    free = (each for each in hosts if not (each.status.claim_ref or each.turn or each.maintenance_failure))
-    return min((each for each in free if not eligibility.obstacle(each)), key=order, default=None)
+        return failure is not None and (failure.reason, failure.edition) == (reason, edition)
+
+    found = itertools.chain(
+        (each for each in spares if has_failed(each, INSTALL_FAILED) or (each.turn and each.turn.trial)),
+        (
+            each
+            for each in spares
+            if not (each.turn or each.maintenance_failure or eligibility.obstacle(each))
+        ),
+        (each for each in spares if each.turn or _is_switching(each) or has_failed(each, NOT_STARTED)),
+    )
+    return next(found, None)
+
+
+def _is_switching(host: SSHHost) -> bool:
+    power = host.status.power.state if host.spec.power and host.status.power else None
+    return power in (PowerState.PARKING, PowerState.HALTING, PowerState.BOOTING) or awaits_probe(host)
 
 
 def why_unchecked(snapshot: Snapshot, candidate: Candidate) -> str | None:
@@ -41,6 +62,7 @@ def why_unchecked(snapshot: Snapshot, candidate: Candidate) -> str | None:
         return f"the upgrade has failed its check: {check.failure.message}"
     if (trial := trial_host(snapshot, node_class)) is None:
         return None
-    if failure := trial.maintenance_failure:
-        return f"the upgrade could not be installed on host {trial.name}: {failure.message}"
+    if (failure := trial.maintenance_failure) and not trial.turn:
+        skip = f"`kpssh host park {trial.name}` goes on without that host"
+        return f"the upgrade could not be installed on host {trial.name} ({skip}): {failure.message}"
     return f"the upgrade is tried on host {trial.name} first"

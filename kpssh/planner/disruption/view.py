@@ -10,7 +10,7 @@ from kpssh.api import karpenter, names
 from kpssh.api.attribution import nodes_by_claim
 from kpssh.api.conditions import READY
 from kpssh.api.karpenter import NodePool, Reason
-from kpssh.api.pod import Pod
+from kpssh.api.pod import Placeholder, Pod
 from kpssh.api.values.quantity import amounts
 from kpssh.planner.disruption.budgets import budget_changes, budget_fault, ceiling
 from kpssh.planner.disruption.candidates import Candidate, consolidatable_at, predecessors
@@ -43,6 +43,8 @@ class LeaderMemory:
     """Hosts that did not answer, and when to ask again."""
     flap_backoffs: Mapping[str, FlapBackoff] = field(default_factory=dict)
     """By workload name."""
+    placeholders: Mapping[str, Sequence[Placeholder]] = field(default_factory=dict)
+    """Those that the last plan seated, by host or Node."""
 
 
 @dataclass(frozen=True)
@@ -196,6 +198,11 @@ class DisruptionView:
             return Note(candidate, f"host {host.name} does not answer SSH, so `leave` could not run")
         return None
 
+    def held_ahead(self, candidate: Candidate) -> Note | None:
+        """An empty node stays while it is the room of pods that are yet to come."""
+        seated = self.memory.placeholders.get(candidate.host_name)
+        return Note(candidate, f"it keeps room for {seated[0]}", "Unconsolidatable") if seated else None
+
     @cached_property
     def _nominated(self) -> set[str]:
         """The Nodes that the scheduler is emptying by preemption, for a pod that is not bound yet."""
@@ -290,9 +297,15 @@ class DisruptionView:
         below_price: float = float("inf"),
         keep_spreads: bool = False,
         wake: bool = False,
+        keep_placeholders: bool = False,
     ) -> list[Launch] | None:
         """The hosts that must join for the candidates' pods to have a place. None if no launch would do."""
         hosts = [candidate.host_name for candidate in candidates]
+        seated = self.memory.placeholders.items() if keep_placeholders else ()
+        running = self.cluster.everything & ~self.cluster.launchable
+        placeholders = [
+            pod for name, pods in seated if self.cluster.by_name.get(name, 0) & running for pod in pods
+        ]
         plan = relocate(
             self.cluster,
             hosts,
@@ -301,6 +314,7 @@ class DisruptionView:
             below_price=below_price,
             keep_spreads=keep_spreads,
             wake=wake,
+            placeholders=placeholders,
         )
         if plan is None:
             return None
@@ -309,6 +323,7 @@ class DisruptionView:
             return None
         # Any other launch in the plan is of a sleeping host that pending pods have already asked for.
         keys = {pod.key for candidate in candidates for pod in candidate.movable}
+        keys |= {each.key for each in placeholders}
         return [launch for launch in plan.launches if any(pod.key in keys for pod in launch.pods)]
 
     @cached_property

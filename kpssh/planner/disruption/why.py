@@ -3,12 +3,12 @@
 from kpssh.api import karpenter, names
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.values.duration import rfc3339
+from kpssh.planner.ahead.forecast import forecast
 from kpssh.planner.disruption.candidates import Candidate, predecessors
 from kpssh.planner.disruption.consolidation import Consolidation, is_consolidated
 from kpssh.planner.disruption.repair import person_at_work
 from kpssh.planner.disruption.rollout import roll
 from kpssh.planner.disruption.view import Command, DisruptionView, LeaderMemory, Note
-from kpssh.planner.plan import plan
 from kpssh.planner.state.snapshot import Snapshot
 
 
@@ -20,14 +20,15 @@ def why_kept(snapshot: Snapshot, claim: NodeClaim) -> str:
         return f"it is being removed: {waiting}" if waiting else "it is being removed"
     if errand := claim.annotations.get(names.ERRAND):
         return f"it is up, still cordoned, for {errand.replace(',', ' and ')}, and leaves again afterwards"
-    view = DisruptionView(snapshot, LeaderMemory(awaited=set(plan(snapshot).hints.values())))
+    coming = forecast(snapshot)
+    view = DisruptionView(snapshot, LeaderMemory(awaited=coming.awaited, placeholders=coming.seated))
     if (candidate := view.candidates.get(claim.name)) is None:
         return "its NodeClaim belongs to no NodePool, so it stays until that is deleted or expires"
     if candidate.marked:
-        coming = [
+        joining = [
             each.host_name for each in view.candidates.values() if claim.name in predecessors(each.claim)
         ]
-        return f"it is removed once {', '.join(coming)} is Ready" if coming else "it is being removed"
+        return f"it is removed once {', '.join(joining)} is Ready" if joining else "it is being removed"
     down = candidate.initialized and candidate.node and not candidate.node.ready
     if down and (person := person_at_work(view, candidate)):
         return f"it is not Ready, and its repair waits, as {person}"
@@ -45,7 +46,7 @@ def _consolidated(view: DisruptionView, candidate: Candidate) -> Command | Note:
         first, *more = sorted(pod.key for pod in candidate.movable)
         pods = f"pod {first}" + (f" and {len(more)} more" if more else "")
         return Note(candidate, f"it runs {pods}, and NodePool {pool.name} removes only empty nodes")
-    if note := view.obstacle(candidate, "Empty"):
+    if note := view.obstacle(candidate, "Empty") or (view.held_ahead(candidate) if candidate.empty else None):
         return note
     if eligible_at and eligible_at > view.now:
         after, moment = pool.spec.disruption.consolidate_after, rfc3339(eligible_at)

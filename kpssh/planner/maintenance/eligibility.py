@@ -6,8 +6,8 @@ from datetime import datetime
 from kpssh.api import holds
 from kpssh.api.conditions import IN_PERSONAL_USE, READY
 from kpssh.api.host import HostState, SSHHost
-from kpssh.api.power import PowerState
-from kpssh.planner.maintenance.windows import last_maintained, requested_at
+from kpssh.api.maintenance import NOT_STARTED
+from kpssh.planner.maintenance.windows import due_since, last_maintained
 from kpssh.planner.state.anchors import kept_nodes
 from kpssh.planner.state.launchable_hosts import obstacle_of_node
 from kpssh.planner.state.snapshot import Snapshot
@@ -25,20 +25,22 @@ def held_down(host: SSHHost) -> str | None:
 
 
 def held(host: SSHHost, now: datetime) -> str | None:
-    """The same, or a person holds it awake. Asking for maintenance outranks an earlier `wake`."""
+    """The same, or a person holds it awake. A request for maintenance outranks `wake` until it is served."""
     person = host.holds.personal
-    is_awake = person and (person.borrows or not requested_at(host, now))
+    is_awake = person and (person.borrows or not due_since(host, None, now))
     return held_down(host) or (f"{person} holds it awake" if is_awake else None)
 
 
-def _is_off(host: SSHHost) -> bool:
-    return bool(host.spec.power and host.status.power and host.status.power.state is PowerState.OFF)
+def order(host: SSHHost) -> tuple[int, datetime, bool, bool, str]:
+    """Those maintained longest ago go first, and within a day the free ones.
 
-
-def order(host: SSHHost) -> tuple[bool, datetime, bool, bool, str]:
-    """Failed hosts first, then those maintained longest ago, and within a day the free ones."""
+    A host that an update has harmed goes before them all. One whose turn could not start goes last, or it
+    would stop every round.
+    """
+    failure = host.maintenance_failure
+    rank = 1 if failure is None else 2 if failure.reason == NOT_STARTED else 0
     day = last_maintained(host).replace(hour=0, minute=0, second=0, microsecond=0)
-    return not host.maintenance_failure, day, bool(host.status.claim_ref), _is_off(host), host.name
+    return rank, day, bool(host.status.claim_ref), host.is_off, host.name
 
 
 class Eligibility:
@@ -51,7 +53,7 @@ class Eligibility:
             host.spec.power.device_ref.name
             for host in snapshot.hosts
             if host.spec.power
-            and not _is_off(host)
+            and not host.is_off
             and not (host.status.power and host.status.power.idle_since)
         )
 
@@ -75,7 +77,7 @@ class Eligibility:
             return "pods are waiting for it"
         if why := obstacle_of_node(host, self._kept.get(host.key)):
             return f"it is {why}"
-        if _is_off(host) and not status.membership:
+        if host.is_off and not (status.membership or host.paused(self._snapshot.now)):
             return self._why_not_woken(host)
         is_idle = host.state == HostState.AVAILABLE and status.holds(READY) and not host.parked
         return None if is_idle else "it is neither Available nor asleep"

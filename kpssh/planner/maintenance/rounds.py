@@ -1,7 +1,7 @@
 """One class's round of maintenance: whose turn begins, whose ends early, and why the others wait."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from kpssh.api.host import SSHHost, UpgradeCheck
 from kpssh.api.maintenance import NOT_STARTED, MaintenanceStep, Turn
@@ -13,6 +13,8 @@ from kpssh.planner.disruption.upgrades import trial_host
 from kpssh.planner.disruption.view import DisruptionView, Note
 from kpssh.planner.maintenance.eligibility import Eligibility, order
 from kpssh.planner.maintenance.windows import due_since, last_maintained, open_since
+
+_LONGEST_DRAIN = timedelta(hours=1)
 
 WhyCannotRun = Callable[[SSHHost, SSHJoinProfile, PhaseName], str | None]
 
@@ -51,8 +53,9 @@ class Round:
             if turn.trial:
                 why = why or (None if self._has_upgrades() else "no node waits for the upgrade any more")
             elif began is None:
-                # One that has been drained or woken already goes on.
-                why = why or (self._is_undrained(host) and "the window has closed") or None
+                # A host that is being drained or woken goes on, unless its drain is stuck.
+                is_late = host.status.claim_ref and self._view.now - turn.since > _LONGEST_DRAIN
+                why = why or ("the window has closed" if is_late or self._is_undrained(host) else None)
             else:
                 why = why or self._why_stopped(host, began) or self._why_not_drained(host)
             if why:
@@ -118,7 +121,8 @@ class Round:
             each.status.membership and each.status.membership.upgrade == passed for each in self._hosts
         )
         host = trial_host(self._view.snapshot, self._class) if is_fetched and self._has_upgrades() else None
-        return host if host and not (host.turn or host.maintenance_failure) else None
+        is_free = host and not (host.turn or host.maintenance_failure or self._eligibility.obstacle(host))
+        return host if is_free else None
 
 
 def _is_set_aside(host: SSHHost) -> bool:

@@ -11,6 +11,7 @@ from kpssh.api.values import cron
 from kpssh.api.values.duration import span
 
 REQUEST_LASTS = timedelta(days=1)
+_MOST_OVERLAPS = 6
 NEVER = datetime.min.replace(tzinfo=UTC)
 
 
@@ -35,9 +36,15 @@ def next_opening(node_class: SSHNodeClass, after: datetime) -> datetime | None:
 
 
 def open_since(node_class: SSHNodeClass, now: datetime) -> datetime | None:
-    window = node_class.spec.maintenance
-    opening = next_opening(node_class, now - span(window.duration)) if window else None
-    return opening if opening and opening <= now else None
+    """Windows that overlap are one, so `* 3 * * *` maintains a host once. One that never closes repeats."""
+    window, opening = node_class.spec.maintenance, None
+    for _ in range(_MOST_OVERLAPS if window else 0):
+        assert window
+        earlier = next_opening(node_class, (opening or now) - span(window.duration))
+        if earlier is None or earlier > now or earlier == opening:
+            break
+        opening = earlier
+    return opening
 
 
 def requested_at(host: SSHHost, now: datetime) -> datetime | None:
@@ -67,6 +74,8 @@ def overdue_since(host: SSHHost, node_class: SSHNodeClass, now: datetime) -> dat
     began = scheduled.last_transition_time or now
     if scheduled.status != "True":
         return began
+    if (opened := open_since(node_class, now)) and last_maintained(host) >= opened:
+        return None
     opening = next_opening(
         node_class, max(last_maintained(host), began, host.metadata.creation_timestamp or now)
     )

@@ -13,10 +13,11 @@ from kpssh.api.host import HostState, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.manifests.reading import BadFile
 from kpssh.api.pod import Pod
+from kpssh.api.workloads import MOST_PODS, CronJob, RuntimeClass, Workload
 from kpssh.planner.offline import workloads
 from kpssh.planner.offline.claims import Claims
 from kpssh.planner.offline.objects import Objects
-from kpssh.planner.offline.workloads import MOST_PODS, PENDING, PriorityClass, Workload
+from kpssh.planner.offline.workloads import PENDING, PriorityClass
 from kpssh.planner.state.snapshot import FIELDS, Snapshot
 
 
@@ -45,7 +46,7 @@ def _pods(objects: Objects) -> Iterator[tuple[Pod, Workload | None]]:
     given = objects[Pod]
     for pod in given:
         status = pod.status if pod.spec.node_name or pod.terminal else PENDING
-        yield pod.but(spec=workloads.admitted(pod.spec, by_class), status=status), None
+        yield pod.but(spec=workloads.admitted(pod.spec, by_class, objects[RuntimeClass]), status=status), None
 
     taken = {pod.key for pod in given}
     made = Counter(maker for pod in given if pod.active for maker in workloads.makers(pod))
@@ -57,7 +58,7 @@ def _pods(objects: Objects) -> Iterator[tuple[Pod, Workload | None]]:
         missing = 0 if owners & present else max(0, workload.wanted - made[workload.kind, workload.key])
         if len(taken) + missing > MOST_PODS:
             raise BadFile(f"{workload.kind} {workload.key} brings the pods to more than {MOST_PODS:,}")
-        spec = workloads.admitted(workload.spec.template.spec, by_class)
+        spec = workloads.admitted(workload.spec.template.spec, by_class, objects[RuntimeClass])
         unnamed = (pod for pod in workloads.replicas(workload, spec) if pod.key not in taken)
         for pod in itertools.islice(unnamed, missing):
             taken.add(pod.key)
@@ -71,6 +72,8 @@ def assemble(objects: Objects, now: datetime) -> Snapshot:
     fields["pods"] = [
         claims.provide(pod, maker) for pod, maker in _pods(objects) if not pod.spec.scheduling_gates
     ]
+    fields["cron_jobs"] = [claims.provide_for_job(each) for each in objects[CronJob]]
+    fields["workloads"] = {(each.kind, each.key): each for each in objects[Workload]}
     fields["volume_claims"] = list(claims.by_key.values())
     fields["hosts"] = [_probed(host, now) for host in objects[SSHHost]]
     owners = {claim.status.provider_id: claim for claim in objects[NodeClaim]}

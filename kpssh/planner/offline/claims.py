@@ -1,14 +1,28 @@
 """Does for the PersistentVolumeClaims in some manifests what a cluster's controllers would have done."""
 
+import math
+from collections.abc import Iterable
+
 from kpssh.api.base import Metadata
 from kpssh.api.pod import Pod
 from kpssh.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from kpssh.api.workloads import CronJob, Workload
 from kpssh.planner.offline import workloads
 from kpssh.planner.offline.objects import Objects
-from kpssh.planner.offline.workloads import Workload
 from kpssh.planner.rules.volumes import NO_PROVISIONER, preference, suits
 
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_DEFAULT_CLASS = [f"storageclass.{each}kubernetes.io/is-default-class" for each in ("", "beta.")]
+
+
+def _default_class(classes: Iterable[StorageClass]) -> str | None:
+    """Kubernetes takes the newest, and then the first by name. One with no age is yet to be made."""
+
+    def precedence(each: StorageClass) -> tuple[float, str]:
+        created = each.metadata.creation_timestamp
+        return -created.timestamp() if created else -math.inf, each.name
+
+    marked = (each for each in classes if "true" in map(each.annotations.get, _DEFAULT_CLASS))
+    return first.name if (first := min(marked, key=precedence, default=None)) else None
 
 
 class Claims:
@@ -17,10 +31,7 @@ class Claims:
     def __init__(self, objects: Objects) -> None:
         self._notes = objects.notes
         self._classes = {each.name: each for each in objects[StorageClass]}
-        marked = [
-            name for name, each in self._classes.items() if each.annotations.get(_DEFAULT_CLASS) == "true"
-        ]
-        self._default = marked[-1] if marked else None
+        self._default = _default_class(self._classes.values())
         given = objects[PersistentVolumeClaim]
         taken = {each.spec.volume_name for each in given}
         self._free = sorted(
@@ -63,3 +74,10 @@ class Claims:
         pairs = zip(pod.spec.volumes, pod.claim_names, strict=True)
         kept = (volume for volume, name in pairs if f"{pod.namespace}/{name}" not in self._anywhere)
         return pod.but(spec=pod.spec.but(volumes=tuple(kept)))
+
+    def provide_for_job(self, job: CronJob) -> CronJob:
+        """Drops the volumes of its pods that limit no placement."""
+        spec = job.spec.job_template.spec
+        pod = self.provide(Pod(metadata=job.metadata, spec=spec.template.spec), None)
+        template = job.spec.job_template.but(spec=spec.but(template=spec.template.but(spec=pod.spec)))
+        return job.but(spec=job.spec.but(job_template=template))

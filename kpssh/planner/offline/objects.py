@@ -8,10 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from kpssh.api import names
 from kpssh.api.base import Resource, describe
+from kpssh.api.buffer import CapacityBuffer
 from kpssh.api.host import SSHHost
 from kpssh.api.manifests.reading import BadFile, Document
 from kpssh.api.record import HostRecord
-from kpssh.planner.offline.workloads import WORKLOADS, PriorityClass, Workload
+from kpssh.api.workloads import Workload
+from kpssh.planner.offline.workloads import WORKLOADS, PriorityClass
 from kpssh.planner.state.snapshot import FIELDS
 
 R = TypeVar("R", bound=Resource)
@@ -23,9 +25,8 @@ _MODELS: dict[str, tuple[str, type[Resource]]] = {
 }
 _SPELLINGS = {kind.lower(): kind for kind in _MODELS}
 _UNMODELLED = {
-    "CronJob": "it makes no pods until it fires; plan a Job instead",
+    "CronJob": "it counts only just before it fires, for a class with wakeAhead; plan a Job instead",
     "LimitRange": "its defaults are not applied to pods",
-    "RuntimeClass": "its overhead and scheduling are not applied to pods",
 }
 
 
@@ -93,7 +94,7 @@ class Objects:
             unquoted = any(each["type"] == "string_type" for each in error.errors())
             raise BadFile(f"{where}: {describe(error)}{'; put the value in quotes' * unquoted}") from None
         # Only our models and Karpenter's list every field, so only there is an unknown field a misspelling.
-        if group in (names.GROUP, "karpenter.sh"):
+        if group in (names.GROUP, "karpenter.sh") or model is CapacityBuffer:
             for path in _unknown_fields(body.get("spec"), getattr(parsed, "spec", None), "spec"):
                 self.notes.append(f"{where}: {path} is not a known field, and is ignored")
         found = self._found.setdefault(model, {})

@@ -1,22 +1,15 @@
 """The pods that workloads would make, as the API server would admit them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated
 
-from pydantic import Field
-
-from kpssh.api.base import Metadata, Model, OwnerReference, Resource, digest
+from kpssh.api.base import Metadata, OwnerReference, Resource, digest
 from kpssh.api.conditions import Condition
-from kpssh.api.core import PodTemplate
 from kpssh.api.pod import ClaimSource, Pod, PodSpec, PodStatus, Volume, VolumeClaimSpec
-from kpssh.api.storage import PersistentVolumeClaim
-from kpssh.planner.state.requests import with_defaults
+from kpssh.api.workloads import RuntimeClass, Workload
+from kpssh.planner.state.requests import as_admitted
 
-MOST_PODS = 150_000
 PENDING = PodStatus(conditions=(Condition(type="PodScheduled", status="False", reason="Unschedulable"),))
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
-
-Count = Annotated[int, Field(ge=0, le=MOST_PODS, strict=True)]
 
 
 class PriorityClass(Resource):
@@ -25,41 +18,6 @@ class PriorityClass(Resource):
 
     value: int
     global_default: bool = False
-
-
-class Ordinals(Model):
-    start: Count = 0
-
-
-class WorkloadSpec(Model):
-    template: PodTemplate
-    replicas: Count = 1
-    parallelism: Count = 1
-    completions: int | None = None
-    suspend: bool = False
-    ordinals: Ordinals = Ordinals()
-    volume_claim_templates: tuple[PersistentVolumeClaim, ...] = ()
-
-
-class WorkloadStatus(Model):
-    completion_time: str | None = None
-
-
-class Workload(Resource):
-    NAMESPACED = True
-
-    kind: str
-    spec: WorkloadSpec
-    status: WorkloadStatus = WorkloadStatus()
-
-    @property
-    def wanted(self) -> int:
-        spec = self.spec
-        if self.kind != "Job":
-            return spec.replicas
-        if spec.suspend or self.status.completion_time:
-            return 0
-        return spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
 
 
 WORKLOADS = {
@@ -79,8 +37,9 @@ def priorities(classes: Iterable[PriorityClass]) -> dict[str, int]:
     return found
 
 
-def admitted(spec: PodSpec, by_class: Mapping[str, int]) -> PodSpec:
-    return with_defaults(spec).but(priority=spec.priority or by_class.get(spec.priority_class_name, 0))
+def admitted(spec: PodSpec, by_class: Mapping[str, int], runtimes: Iterable[RuntimeClass]) -> PodSpec:
+    priority = spec.priority or by_class.get(spec.priority_class_name, 0)
+    return as_admitted(spec, runtimes).but(priority=priority)
 
 
 def makers(pod: Pod) -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kpssh.planner.masks import indices, lowest
+from kpssh.planner.placing.followers import Followers
 from kpssh.planner.placing.simulation import PodBatch, Simulation, Vector
 from kpssh.planner.rules.demand import PodGroup
 from kpssh.planner.rules.topology import Rules, Tally
@@ -128,7 +129,7 @@ class Ordering:
             allowed &= sum(domain for domain, total in totals.items() if total == best)
         return allowed
 
-    def _place_in_turn(self) -> Counter[tuple[PodBatch, int]]:
+    def _place_in_turn(self, followers: Followers) -> Counter[tuple[PodBatch, int]]:
         simulation, state = self._simulation, self._simulation.state
         seats: Counter[tuple[PodBatch, int]] = Counter()
         placed: Counter[PodBatch] = Counter()
@@ -151,6 +152,7 @@ class Ordering:
                     continue
                 if not allowed & state.running and self._host_bound(batch):
                     index = self._roomiest(batch, allowed, placed)
+                index = followers.best_node(batch, index, allowed, placed)
                 simulation.place(batch.group, index)
                 seats[batch, index] += 1
                 placed[batch] += 1
@@ -201,7 +203,7 @@ class Ordering:
         if not self._ties:
             return parcels
         before = self._simulation.checkpoint()
-        seats = self._place_in_turn()
+        seats = self._place_in_turn(Followers(self._simulation, list(self._ties), fixed))
         self._simulation.restore(before)
 
         bundles: dict[tuple[PodBatch, int], list[tuple[PodBatch, int]]] = {}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from kpssh.api.pod import Pod
-from kpssh.planner.masks import indices
+from kpssh.planner.masks import indices, mask_of
 from kpssh.planner.placing.ordered import Ordering
 from kpssh.planner.placing.pack import pack
 from kpssh.planner.placing.simulation import PodBatch, Room, Simulation
@@ -16,11 +16,13 @@ from kpssh.planner.state.nodes import Stage
 _EFFORT_FOR_A_POD = 600
 _EFFORT_FOR_A_PACKING = 30_000
 EFFORT = 45_000
+_MOST_RETRIES = 4
 
 
 class _Run:
-    def __init__(self, simulation: Simulation, effort: int) -> None:
+    def __init__(self, simulation: Simulation, groups: Sequence[PodGroup], effort: int) -> None:
         self._simulation = simulation
+        self._groups = groups
         self._effort = effort
         self.seats: dict[str, int] = {}
         """The node of each placed pod, by key."""
@@ -28,7 +30,7 @@ class _Run:
 
     def reset(self) -> None:
         self.seats = {}
-        self.waiting = {group: list(group.pods) for group in self._simulation.demand.groups}
+        self.waiting = {group: list(group.pods) for group in self._groups}
 
     def follow(self, hints: Mapping[str, str]) -> None:
         """Puts pods back where the last plan had them, if that host is on its way and still suits them."""
@@ -107,18 +109,88 @@ class _Run:
                 break
         simulation.hopeful = True
 
-    def shortfall(self, priorities: Sequence[int]) -> list[int]:
-        missing: Counter[int] = Counter()
-        for group, pods in self.waiting.items():
-            missing[group.parsed.priority] += len(pods)
-        return [missing[priority] for priority in priorities]
-
 
 def schedule(simulation: Simulation, hints: Mapping[str, str], effort: int = EFFORT) -> dict[str, int]:
     """Places pods in the simulation, and returns the node index of each placed pod, by key."""
     groups = simulation.demand.groups
+    seats = _seat_pods(simulation, [each for each in groups if not each.is_placeholder], hints, effort)
+    if placeholders := [each for each in groups if each.is_placeholder]:
+        seats = seats | _seat_placeholders(simulation, placeholders, hints, effort)
+    return seats
+
+
+def _seat_pods(
+    simulation: Simulation, groups: Sequence[PodGroup], hints: Mapping[str, str], effort: int
+) -> dict[str, int]:
+    """Places the pods, and tries again without the hosts that turn out to hold a spread down."""
+    start, barred = simulation.checkpoint(), 0
+    best = seats = _by_priority(simulation, groups, hints, effort)
+    end = simulation.checkpoint()
+    for _ in range(_MOST_RETRIES):
+        if not (capping := _capping(simulation, groups, seats) & ~barred):
+            break
+        barred |= capping
+        simulation.restore(start)
+        simulation.state.spare &= ~barred
+        seats = _by_priority(simulation, groups, hints, effort)
+        if _missing(groups, seats) < _missing(groups, best):
+            best, end = seats, simulation.checkpoint()
+    simulation.restore(end)
+    return best
+
+
+def _missing(groups: Sequence[PodGroup], seats: Mapping[str, int]) -> list[int]:
+    """The number of pods with no place at each priority, highest first."""
+    missing: Counter[int] = Counter()
+    for group in groups:
+        missing[group.parsed.priority] += sum(pod.key not in seats for pod in group.pods)
+    return [missing[priority] for priority in sorted(missing, reverse=True)]
+
+
+def _capping(simulation: Simulation, groups: Sequence[PodGroup], seats: Mapping[str, int]) -> int:
+    """The hosts in the emptiest domains of a spread that keeps pods off nodes with room for them.
+
+    A domain counts only once it has a Node. So the spread is better off without a small host.
+    """
+    cluster, state, mask = simulation.cluster, simulation.state, 0
+    stuck = [each for each in groups if each.required.rules.balances and any(_missing([each], seats))]
+    room = Room(simulation) if stuck else None
+    for group in stuck:
+        roomy = room.holding(simulation.needs[group]) & state.running & group.required.nodes if room else 0
+        for tally in (each.tally for each in group.required.rules.balances):
+            present = tally.scope & (state.running | ~cluster.launchable)
+            lowest = present & ~tally.more_than(tally.least(present))
+            if roomy & ~lowest and not lowest & (~cluster.launchable | cluster.sleepers):
+                for index in indices(lowest):
+                    mask |= tally.domain(index) | cluster.by_name[cluster.nodes[index].name]
+    return mask
+
+
+def _seat_placeholders(
+    simulation: Simulation, groups: Sequence[PodGroup], hints: Mapping[str, str], effort: int
+) -> dict[str, int]:
+    """They take the room that is left: first on the nodes that stay in any case, so as to hold few others."""
+    cluster, run = simulation.cluster, _Run(simulation, groups, effort)
+    running, spare = simulation.state.running, simulation.state.spare
+    in_use = cluster.busy | cluster.launchable | mask_of(index for _, index, _ in simulation.state.placements)
+    ranks = sorted({group.parsed.priority for group in groups}, reverse=True)
+    run.reset()
+    for is_first in (True, False):
+        simulation.state.running, simulation.state.spare = (
+            (running & in_use, 0) if is_first else (running, spare)
+        )
+        if not is_first:
+            run.follow(hints)
+        for rank in ranks:
+            run.place([group for group in groups if group.parsed.priority == rank])
+    return run.seats
+
+
+def _by_priority(
+    simulation: Simulation, groups: Sequence[PodGroup], hints: Mapping[str, str], effort: int
+) -> dict[str, int]:
     start = simulation.checkpoint()
-    run = _Run(simulation, effort)
+    run = _Run(simulation, groups, effort)
     run.reset()
     if hints:
         run.follow(hints)
@@ -129,7 +201,7 @@ def schedule(simulation: Simulation, hints: Mapping[str, str], effort: int = EFF
 
     # Hosts are scarce. If a pod lost its place to a hint or a lower priority, place by priority instead.
     priorities = sorted({group.parsed.priority for group in groups}, reverse=True)
-    seats, shortfall, end = run.seats, run.shortfall(priorities), simulation.checkpoint()
+    seats, end = run.seats, simulation.checkpoint()
     least = min(
         (each.parsed.priority for each in groups if len(run.waiting[each]) < len(each.pods)), default=None
     )
@@ -147,7 +219,7 @@ def schedule(simulation: Simulation, hints: Mapping[str, str], effort: int = EFF
             run.place([group for group in groups if group.parsed.priority == priority])
         if len(priorities) > 1:
             run.place(groups)  # A pod may have waited for one of lower priority to be near.
-        if run.shortfall(priorities) < shortfall:
+        if _missing(groups, run.seats) < _missing(groups, seats):
             return run.seats
     simulation.restore(end)
     return seats

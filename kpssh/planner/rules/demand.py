@@ -1,11 +1,11 @@
 """Groups pending pods that are identical for scheduling, and finds the nodes that each group may use."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kpssh.api import names
-from kpssh.api.pod import Pod
+from kpssh.api.pod import Placeholder, Pod
 from kpssh.planner.masks import Ranking, indices
 from kpssh.planner.rules.requirements import canonical
 from kpssh.planner.rules.topology import Rules, Tally, Topology
@@ -14,6 +14,9 @@ from kpssh.planner.rules.volumes import Reach, Unusable, Volumes
 from kpssh.planner.state.cluster import Cluster
 from kpssh.planner.state.complexity import MOST_PREFERENCES
 from kpssh.planner.state.parsed_pods import ParsedPod, Term, parse_pod, why_unsupported
+
+# What tells pods of one spec apart: their reach, the nodes barred, their namespace, labels and class.
+_Kind = tuple[Reach, int, str, frozenset[tuple[str, str]], type[Pod]]
 
 
 class RelaxationLevel(NamedTuple):
@@ -36,6 +39,10 @@ class PodGroup:
     """The relaxation levels, from one that keeps every preference down to `required`."""
     feeds: tuple[Tally, ...] = ()
 
+    @property
+    def is_placeholder(self) -> bool:
+        return isinstance(self.pods[0], Placeholder)
+
 
 def _terms(own: ParsedPod) -> Iterator[Term]:
     liked = own.preferences
@@ -46,12 +53,12 @@ def _terms(own: ParsedPod) -> Iterator[Term]:
 class Demand:
     """`barred` holds, by pod key, nodes that the pod may not use."""
 
-    def __init__(self, cluster: Cluster, pods: Iterable[Pod], gone: int, barred: Mapping[str, int]) -> None:
+    def __init__(self, cluster: Cluster, pods: Sequence[Pod], gone: int, barred: Mapping[str, int]) -> None:
         self.cluster = cluster
         self.gone = gone
         self.refused: list[tuple[Pod, str]] = []
         """Pods that no host would help, with the reason."""
-        self.volumes = Volumes(cluster, gone)
+        self.volumes = Volumes(cluster, gone, pods)
         self._sizes: dict[str, Ranking] = {}
         self._prospects = Prospects(cluster)
 
@@ -72,10 +79,10 @@ class Demand:
 
     def _split(
         self, own: ParsedPod, pods: Sequence[Pod], telling: set[str], barred: Mapping[str, int]
-    ) -> dict[tuple[Reach, int, str, frozenset[tuple[str, str]]], list[Pod]]:
+    ) -> dict[_Kind, list[Pod]]:
         """Splits similar pods by their volumes, and by the labels that some selector looks at."""
         anywhere = Reach(self.cluster.everything)
-        parts: dict[tuple[Reach, int, str, frozenset[tuple[str, str]]], list[Pod]] = {}
+        parts: dict[_Kind, list[Pod]] = {}
         for pod in pods:
             if pod.spec.resource_claims:
                 self.refused.append((pod, "ResourceClaims: kpssh does not model dynamic resource allocation"))
@@ -91,7 +98,7 @@ class Demand:
             meta = pod.metadata
             labels = frozenset([each for each in meta.labels.items() if each[0] in telling])
             bar = barred.get(pod.key, 0) if barred else 0
-            parts.setdefault((reach, bar, meta.namespace, labels), []).append(pod)
+            parts.setdefault((reach, bar, meta.namespace, labels, type(pod)), []).append(pod)
         return parts
 
     def _reach(self, pod: Pod, own: ParsedPod) -> Reach:

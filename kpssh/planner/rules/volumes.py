@@ -1,12 +1,14 @@
 """Where a pod's volumes let it go."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from kpssh.api import names
 from kpssh.api.pod import Pod
 from kpssh.api.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from kpssh.api.values.quantity import Amounts, amounts
+from kpssh.planner.masks import mask_of
 from kpssh.planner.rules.requirements import REGION, Clause, canonical
 from kpssh.planner.state.cluster import Cluster
 from kpssh.planner.state.parsed_pods import NODE_NAME, node_terms
@@ -49,7 +51,7 @@ def suits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
 class Volumes:
     """The volumes of one simulation. Each unbound volume is given to at most one claim."""
 
-    def __init__(self, cluster: Cluster, gone: int) -> None:
+    def __init__(self, cluster: Cluster, gone: int, pending: Iterable[Pod]) -> None:
         snapshot = cluster.snapshot
         self._cluster = cluster
         self._claims = {each.key: each for each in snapshot.volume_claims}
@@ -69,6 +71,10 @@ class Volumes:
             if (limits := {each.name: each.allocatable.count for each in node.spec.drivers or ()})
         }
         self._limited = {name for each in self._limits.values() for name in each if each[name] is not None}
+        mounts = Counter(key for pod in (pending if self._limited else ()) for key in pod.claim_keys)
+        self._counted = {key for keys in self._mounted.values() for key in keys}
+        self._shared = {key for key, count in mounts.items() if count > 1 or key in self._counted}
+        self._attachable: dict[tuple[str, frozenset[str]], int] = {}
 
     def _driver(self, key: str) -> str | None:
         claim = self._claims.get(key)
@@ -89,11 +95,29 @@ class Volumes:
         """`wanted` are the nodes that would suit the pod otherwise. `likely` finds those with room now."""
         nodes = self._cluster.everything
         attachments: Amounts = {}
+        keys_by_resource: dict[str, list[str]] = {}
         for key in pod.claim_keys:
             nodes &= self._claim_reach(self._usable_claim(key, pod), wanted & nodes, likely)
             if (driver := self._driver(key)) in self._limited:
-                attachments[f"{ATTACHMENTS}{driver}"] = attachments.get(f"{ATTACHMENTS}{driver}", 0) + 1
+                keys_by_resource.setdefault(f"{ATTACHMENTS}{driver}", []).append(key)
+        for resource, keys in keys_by_resource.items():
+            # A volume is attached to a node once, so only the first of the pods that share it is charged.
+            if first_uses := sum(key not in self._shared or key not in self._counted for key in keys):
+                attachments[resource] = first_uses
+            if self._shared.intersection(keys):
+                nodes &= self._can_attach(resource, frozenset(keys))
+                self._counted.update(keys)
         return Reach(nodes, tuple(attachments.items()))
+
+    def _can_attach(self, resource: str, keys: frozenset[str]) -> int:
+        if (resource, keys) not in self._attachable:
+            self._attachable[resource, keys] = mask_of(
+                index
+                for index in range(len(self._cluster.nodes))
+                if (left := self.attachments_left(index, resource)) is None
+                or len(keys - self._mounted.get(index, set())) <= max(0, left)
+            )
+        return self._attachable[resource, keys]
 
     def _usable_claim(self, key: str, pod: Pod) -> PersistentVolumeClaim:
         claim = self._claims.get(key)

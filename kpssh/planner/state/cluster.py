@@ -16,19 +16,19 @@ from kpssh.planner.rules.requirements import Clause, Selector, allows, selects
 from kpssh.planner.state.launchable_hosts import LaunchableHosts
 from kpssh.planner.state.nodes import PlannedNode, Stage, present_nodes
 from kpssh.planner.state.parsed_pods import Footprint, ParsedPod, Term, parse_pod, standing
-from kpssh.planner.state.pending import pending_pods
-from kpssh.planner.state.pools import asked_values
-from kpssh.planner.state.requests import HostPort, with_defaults
+from kpssh.planner.state.pending import movable, pending_pods
+from kpssh.planner.state.pools import label_wishes
+from kpssh.planner.state.requests import HostPort, as_admitted
 from kpssh.planner.state.snapshot import Snapshot
 
 # A pod and the node that it is on.
 Resident = tuple[Pod, int]
 
 
-def _daemon_pod(daemon_set: DaemonSet, newest: Pod | None) -> Pod:
+def _daemon_pod(daemon_set: DaemonSet, newest: Pod | None, snapshot: Snapshot) -> Pod:
     """The pod that a DaemonSet would add: a real pod as admitted, but with the template's placement rules."""
     template = daemon_set.spec.template
-    spec: PodSpec = with_defaults(template.spec)
+    spec: PodSpec = as_admitted(template.spec, snapshot.runtime_classes)
     if newest:
         spec = newest.spec.but(
             affinity=spec.affinity, node_selector=spec.node_selector, tolerations=spec.tolerations
@@ -40,7 +40,7 @@ class Cluster:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         present = sorted(present_nodes(snapshot), key=lambda node: node.stage)
-        self.launchable_hosts = LaunchableHosts(snapshot, present, asked_values(snapshot))
+        self.launchable_hosts = LaunchableHosts(snapshot, present, label_wishes(snapshot))
         # A kept Node whose host can join appears only once, as that launchable host.
         if kept := {node.kept.name for node in self.launchable_hosts.nodes if node.kept}:
             present = [node for node in present if node.claim or node.name not in kept]
@@ -100,7 +100,9 @@ class Cluster:
             if daemon_set.deleting:
                 continue
             own = running.get(daemon_set.key, [])
-            pod = _daemon_pod(daemon_set, max((pod for pod, _ in own), key=self._age, default=None))
+            pod = _daemon_pod(
+                daemon_set, max((pod for pod, _ in own), key=self._age, default=None), self.snapshot
+            )
             wishes = parse_pod(pod)
             due = self.selected(wishes) & self.tolerated(wishes.tolerations) & ~mask_of(at for _, at in own)
             self.daemons.append((pod, due))
@@ -172,6 +174,16 @@ class Cluster:
         for pod, index in self.residents:
             found.setdefault(index, []).append(pod)
         return found
+
+    @cached_property
+    def busy(self) -> int:
+        """The nodes that stay in any case: those that are not ours, or that run a workload."""
+        return mask_of(
+            index
+            for index, node in enumerate(self.nodes)
+            if not node.offer
+            and (not node.claim or any(movable(self.snapshot, self.pods_on(index), node.claim.class_name)))
+        )
 
     def pods_on(self, index: int) -> list[Pod]:
         return self._pods_by_node.get(index, [])

@@ -1,7 +1,7 @@
 """The hosts that could be launched, pool by pool, and why the others cannot."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from kpssh.api.core import Node
@@ -17,13 +17,15 @@ from kpssh.planner.state.adopted import is_open, once_woken
 from kpssh.planner.state.anchors import kept_nodes
 from kpssh.planner.state.nodes import Account, PlannedNode, Stage, future_labels
 from kpssh.planner.state.offers import Offer, agrees, host_label_keys, offer, personal_use, preference
-from kpssh.planner.state.pools import label_choices, pool_obstacle
+from kpssh.planner.state.pools import MOST_LABEL_CHOICES, LabelWishes, label_choices, pool_obstacle
 from kpssh.planner.state.remembered import node_names, remembered_labels
 from kpssh.planner.state.snapshot import Snapshot
 from kpssh.planner.state.taints import taints_once_woken
 
 IN_USE = "in use"
 LAUNCHES: Account = ("this plan", "launch")
+# Each choice of labels makes a node of every host, so a small fleet can afford more of them.
+_MOST_LABELLED_HOSTS = 8192
 _STATES = {
     HostState.CLAIMED: IN_USE,
     HostState.IN_USE: IN_USE,
@@ -99,9 +101,7 @@ def affordable(charges: Mapping[Account, int], balances: Mapping[Account, int]) 
 class LaunchableHosts:
     """The launchable hosts as `nodes`, best first. `balances` holds what remains of each limit."""
 
-    def __init__(
-        self, snapshot: Snapshot, nodes: Sequence[PlannedNode], asked: Mapping[str, Iterable[str]]
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, nodes: Sequence[PlannedNode], wishes: LabelWishes) -> None:
         self._snapshot = snapshot
         self.balances: dict[Account, int] = {LAUNCHES: len(snapshot.hosts)}
         self.obstacles: dict[str, str] = {}
@@ -112,7 +112,7 @@ class LaunchableHosts:
         self._sources: list[tuple[NodePool, SSHNodeClass, list[dict[str, str]]]] = []
         self._devices = {each.name: each.spec.max_powered for each in snapshot.power_devices}
         self._kept = kept_nodes(snapshot.nodes)
-        self._read_pools(asked)
+        self._read_pools(wishes)
         self._charge_what_runs(nodes)
 
         named = {claim.host_name for claim in snapshot.claims if claim.ours}
@@ -127,19 +127,19 @@ class LaunchableHosts:
                 self.obstacles[host.name] = obstacle or self._why_no_pool(host)
         self._rank()
 
-    def _read_pools(self, asked: Mapping[str, Iterable[str]]) -> None:
+    def _read_pools(self, wishes: LabelWishes) -> None:
         snapshot = self._snapshot
         classes = {each.name: each for each in snapshot.classes}
         host_keys = host_label_keys(snapshot.hosts)
+        most_choices = max(MOST_LABEL_CHOICES, _MOST_LABELLED_HOSTS // max(1, len(snapshot.hosts)))
         # Karpenter breaks a tie of weights by name, descending.
         for pool in sorted((each for each in snapshot.pools if each.ours), key=lambda each: each.name)[::-1]:
             if obstacle := pool_obstacle(pool, classes.get(pool.class_name), snapshot.now):
                 self.idle_pools[pool.name] = obstacle
                 continue
             template = pool.spec.template
-            choices = label_choices(
-                template.spec.requirements, host_keys | set(template.metadata.labels), asked
-            )
+            given = host_keys | set(template.metadata.labels)
+            choices = label_choices(template.spec.requirements, given, wishes, most_choices)
             self.pools.append(pool)
             self._sources.append((pool, classes[pool.class_name], choices))
             for resource, limit in amounts(pool.spec.limits).items():
@@ -225,19 +225,31 @@ class LaunchableHosts:
             return "backed off"
         return "outside the NodePool's requirements"
 
+    def _wanted_images(self) -> set[str]:
+        """The images of the pods that have no node, if any host could have them."""
+        if not (self._kept or any(host.status.images for host in self._snapshot.hosts)):
+            return set()
+        waiting = {id(pod.spec.containers): pod for pod in self._snapshot.pods if not pod.spec.node_name}
+        return {image for pod in waiting.values() if not pod.stays_with_node for image in pod.images}
+
     def _rank(self) -> None:
         # A host with a device that others lack is kept for the pods that need one.
         devices = [
             {key for key, value in node.capacity.items() if value and "/" in key} for node in self.nodes
         ]
         common = set.intersection(*devices) if devices else set()
-        order = {}
+        order, wanted_images = {}, self._wanted_images()
         for node, own in zip(self.nodes, devices, strict=True):
             made = node.offer
             assert made and made.pool
             failures, cold, *rest = preference(made, self._snapshot)
+            cached = (
+                *(made.host.status.images or ()),
+                *(node.kept.status.image_digests if node.kept else ()),
+            )
+            hits = len(wanted_images.intersection(cached))
             personal = personal_use(made.host) is not None
             node.tier = (personal, -(made.pool.spec.weight or 0), own != common, _is_asleep(made.host))
-            node.drawbacks = 4 * node.wake + 2 * bool(failures) + cold
-            order[node] = (node.stage, node.tier, made.price, node.drawbacks, failures, rest)
+            node.drawbacks = 8 * node.wake + 4 * bool(failures) + 2 * cold + bool(wanted_images and not hits)
+            order[node] = (node.stage, node.tier, made.price, node.drawbacks, failures, -hits, rest)
         self.nodes.sort(key=order.__getitem__)

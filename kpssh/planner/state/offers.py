@@ -13,7 +13,7 @@ from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.transitions import awaits_probe, is_claimable
 from kpssh.api.values.quantity import Amounts, amount, amounts
 from kpssh.planner.rules.requirements import canonical, satisfies
-from kpssh.planner.state.pools import class_obstacle, label_choices
+from kpssh.planner.state.pools import LabelWishes, class_obstacle, label_choices
 from kpssh.planner.state.snapshot import Snapshot
 
 DEFAULT_ZONE = "pool"
@@ -148,8 +148,8 @@ def personal_use(host: SSHHost) -> str | None:
     return None
 
 
-def preference(made: Offer, snapshot: Snapshot) -> tuple[int, bool, float, str]:
-    """Orders hosts of one price: no failures, then warm, then longest unused."""
+def preference(made: Offer, snapshot: Snapshot) -> tuple[int, bool, float, int, float, str]:
+    """Orders hosts of one price: no failures, warm, fewer watts, switched less, and longest unused."""
     host, node_class = made.host, made.node_class
     profile_name = node_class.spec.join_profile_ref.name
     warm = host.status.installed_profile is not None and any(
@@ -157,7 +157,12 @@ def preference(made: Offer, snapshot: Snapshot) -> tuple[int, bool, float, str]:
         for profile in snapshot.profiles
     )
     backoff, used = host.status.backoff, host.status.last_used_time
-    return (backoff.failures if backoff else 0, not warm, used.timestamp() if used else 0.0, host.name)
+    draw, spec, power = host.status.draw, host.spec.power, host.status.power
+    watts = (draw and draw.idle_watts) or (spec and spec.idle_watts)
+    # A meter's noise would otherwise send all the work to one of several equal boards.
+    frugality = round(watts) if watts else math.inf
+    failures, boots = backoff.failures if backoff else 0, (power and power.boots) or 0
+    return failures, not warm, frugality, boots, used.timestamp() if used else 0.0, host.name
 
 
 def offer_for_claim(claim: NodeClaim, snapshot: Snapshot) -> Offer | None:
@@ -170,7 +175,7 @@ def offer_for_claim(claim: NodeClaim, snapshot: Snapshot) -> Offer | None:
     taken = {other.host_name for other in snapshot.claims if other.ours and other.name != claim.name}
     given = host_label_keys(snapshot.hosts) | claim.labels.keys()
     given |= pool.spec.template.metadata.labels.keys() if pool else set()
-    choices = label_choices(claim.spec.requirements, given, {})
+    choices = label_choices(claim.spec.requirements, given, LabelWishes())
     requests = amounts(claim.spec.resources.requests)
     offers = (
         offer(host, node_class, pool, snapshot.overlays, chosen | claim.labels)

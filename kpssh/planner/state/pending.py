@@ -35,8 +35,17 @@ def started_at(pod: Pod) -> datetime | None:
     return started and min(max(started, pod.metadata.creation_timestamp or started), _LATEST)
 
 
-def never_allows(budget: PodDisruptionBudget) -> bool:
-    return budget.spec.max_unavailable in (0, "0%") or budget.spec.min_available == "100%"
+def _never_allows(budget: PodDisruptionBudget) -> bool:
+    spec = budget.spec
+    return spec.max_unavailable in (0, "0%") or spec.min_available == "100%" or budget.needs_every_pod
+
+
+def is_never_evicted(pod: Pod, budgets: Iterable[PodDisruptionBudget]) -> bool:
+    """Whether the API server would refuse to evict the pod as it is, however many others were Ready."""
+    covering = [each for each in budgets if each.covers(pod)] if pod.status.phase != "Pending" else []
+    if len(covering) != 1:
+        return bool(covering)
+    return _never_allows(covering[0]) and not covering[0].excepts(pod.ready)
 
 
 def movable(snapshot: Snapshot, pods: Iterable[Pod], class_name: str) -> Iterator[Pod]:
@@ -72,12 +81,11 @@ def _to_be_evicted(snapshot: Snapshot, draining: Mapping[str, tuple[NodeClaim, N
         for name, (claim, node) in draining.items()
         if is_patient(claim, node, hosts.get(claim.host_name or ""))
     }
-    blocking = [budget for budget in snapshot.budgets if never_allows(budget)]
     for pod in (each for each in snapshot.pods if each.spec.node_name in draining and each.reschedulable):
         node_class = classes.get(draining[pod.spec.node_name][0].class_name)
         awaited = not pod.deleting and (
             is_protected(pod, snapshot.now)
-            or any(each.covers(pod) for each in blocking)
+            or is_never_evicted(pod, snapshot.budgets)
             or (pod.spec.node_name in patient and loss(pod, node_class, *storage))
         )
         if not (awaited or is_helper(pod, node_class)):

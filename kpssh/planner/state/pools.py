@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from kpssh.api import names
@@ -10,7 +11,7 @@ from kpssh.api.base import LABEL_KEY_PATTERN
 from kpssh.api.conditions import READY
 from kpssh.api.karpenter import COMPARISONS, NodePool, Requirement
 from kpssh.api.nodeclass import SSHNodeClass
-from kpssh.planner.rules.requirements import ALIASES, REGION, allows
+from kpssh.planner.rules.requirements import ALIASES, REGION, Clause, Selector, allows
 from kpssh.planner.state.parsed_pods import parse_pod
 from kpssh.planner.state.snapshot import Snapshot
 
@@ -81,46 +82,85 @@ def pool_obstacle(pool: NodePool, node_class: SSHNodeClass | None, now: datetime
     return pool_fault(pool) or class_obstacle(pool.class_name, node_class, now)
 
 
-def asked_values(snapshot: Snapshot) -> dict[str, set[str]]:
-    """The values that pods name for each label that a pool could choose."""
+@dataclass
+class LabelWishes:
+    """What pods ask of the labels that a pool could choose."""
+
+    values: dict[str, set[str]] = field(default_factory=dict)
+    """The values worth telling apart, by key."""
+    pending: dict[Selector, None] = field(default_factory=dict)
+    """What each pending pod asks of those labels together, oldest first."""
+    running: dict[Selector, None] = field(default_factory=dict)
+
+
+def label_wishes(snapshot: Snapshot) -> LabelWishes:
     required = (each.key for pool in snapshot.pools for each in pool.spec.template.spec.requirements)
     open_keys = set(required) - WELL_KNOWN - {key for host in snapshot.hosts for key in host.spec.node_labels}
-    asked: dict[str, set[str]] = {}
-    for pod in snapshot.pods if open_keys else ():
-        if pod.spec.node_selector or pod.spec.affinity.node_affinity.required or not pod.spec.node_name:
-            own = parse_pod(pod)
-            for clause in itertools.chain(own.node_selector, *own.node_terms, *own.preferences.nodes):
-                asked.setdefault(clause.key, set()).update(clause.values)
-            for spread in own.spreads + own.preferences.spreads:
-                asked.setdefault(spread.term.key, set())
-            for term in own.footprint.anti_affinity + own.preferences.anti_affinity:
-                asked.setdefault(term.key, set())
-    return asked
+    wishes = LabelWishes()
+    pods = [
+        pod
+        for pod in (snapshot.pods if open_keys else ())
+        if pod.spec.node_selector or pod.spec.affinity.node_affinity.required or not pod.spec.node_name
+    ]
+    pods.sort(key=lambda pod: (pod.metadata.creation_timestamp or snapshot.now, pod.key))
+    for own, is_bound in dict.fromkeys((parse_pod(pod), bool(pod.spec.node_name)) for pod in pods):
+        for clause in itertools.chain(own.node_selector, *own.node_terms, *own.preferences.nodes):
+            wishes.values.setdefault(clause.key, set()).update(_near(clause))
+        terms = (*(each.term for each in own.spreads + own.preferences.spreads), *own.footprint.anti_affinity)
+        for term in (*terms, *own.preferences.anti_affinity):
+            wishes.values.setdefault(term.key, set())
+        for clauses in own.node_terms:
+            if wish := tuple(each for each in own.node_selector + clauses if each.key in open_keys):
+                (wishes.running if is_bound else wishes.pending)[wish] = None
+    return wishes
 
 
 def label_choices(
-    requirements: Iterable[Requirement], given: Set[str], asked: Mapping[str, Iterable[str]]
+    requirements: Iterable[Requirement], given: Set[str], wishes: LabelWishes, most: int = MOST_LABEL_CHOICES
 ) -> list[dict[str, str]]:
     """The ways to label a node so that it meets requirements on keys that nothing else defines.
 
-    `given` are the keys that hosts or the template define. `asked` are the values that pods name,
-    by key: only those are worth telling apart.
+    `given` are the keys that hosts or the template define. The usual choice comes first. Then comes one for
+    each pending pod, so that none is lost among the combinations that no pod asks for.
     """
     by_key: dict[str, list[Requirement]] = {}
     for requirement in requirements:
         if requirement.key not in given and requirement.key not in WELL_KNOWN:
             by_key.setdefault(requirement.key, []).append(requirement)
-    options = [_values(each, asked.get(key)) for key, each in by_key.items()]
+    options = {key: _values(each, wishes.values.get(key)) for key, each in by_key.items()}
+
+    def granting(selectors: Iterable[Selector]) -> Iterator[tuple[str | None, ...]]:
+        for wish in selectors:
+            fitting = (
+                itertools.islice((v for v in values if all(allows(c, v) for c in wish if c.key == key)), 1)
+                for key, values in options.items()
+            )
+            if len(choice := tuple(value for each in fitting for value in each)) == len(options):
+                yield choice
+
+    combinations = itertools.islice(itertools.product(*options.values()), MOST_LABEL_CHOICES)
+    found: dict[tuple[str | None, ...], None] = {}
+    for values in itertools.chain(granting([(), *wishes.pending]), granting(wishes.running), combinations):
+        found[values] = None
+        if len(found) >= most:
+            break
     return [
-        {key: value for key, value in zip(by_key, values, strict=True) if value is not None}
-        for values in itertools.islice(itertools.product(*options), MOST_LABEL_CHOICES)
+        {key: value for key, value in zip(options, each, strict=True) if value is not None} for each in found
     ]
 
 
+def _near(requirement: Requirement | Clause) -> Iterable[str]:
+    """The values that it names or, if it compares, those around its bound."""
+    if requirement.operator not in COMPARISONS or not re.fullmatch(
+        r"[+-]?[0-9]{1,18}", " ".join(requirement.values)
+    ):
+        return requirement.values
+    bound = int(requirement.values[0])
+    return [str(bound + step) for step in (0, 1, -1) if bound + step >= 0]
+
+
 def _values(requirements: list[Requirement], asked: Iterable[str] | None) -> list[str | None]:
-    listed = [value for each in requirements if each.operator == "In" for value in each.values]
-    bounds = [int(each.values[0]) for each in requirements if each.operator in COMPARISONS]
-    near = [str(bound + step) for bound in bounds for step in (0, 1, -1) if bound + step >= 0]
-    candidates = dict.fromkeys([None, *listed, *near, *sorted(asked or ()), "true"])
+    named = (value for each in requirements if each.operator != "NotIn" for value in _near(each))
+    candidates = dict.fromkeys([None, *named, *sorted(asked or ()), "true"])
     allowed = [value for value in candidates if all(allows(each, value) for each in requirements)]
     return allowed[:1] if asked is None else allowed

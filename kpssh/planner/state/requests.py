@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from kpssh.api.pod import Container, ContainerStatus, Pod, PodSpec, Resources
 from kpssh.api.values.quantity import Amounts, amounts
+from kpssh.api.workloads import RuntimeClass
 
 # Protocol, port and address. An empty address is every address.
 HostPort = tuple[str, int, str]
@@ -92,8 +93,20 @@ def _container_defaults(container: Container, host_network: bool) -> Container:
     return container.but(resources=resources.but(requests=resources.limits | resources.requests), ports=ports)
 
 
-def with_defaults(spec: PodSpec) -> PodSpec:
-    """As the API server would: limits fill missing requests, and `hostNetwork` ports are host ports."""
+def _with_runtime(spec: PodSpec, runtime: RuntimeClass) -> PodSpec:
+    wishes = runtime.scheduling
+    return spec.but(
+        overhead=spec.overhead or runtime.overhead.pod_fixed,
+        node_selector=wishes.node_selector | spec.node_selector,
+        tolerations=tuple(dict.fromkeys(spec.tolerations + wishes.tolerations)),
+    )
+
+
+def as_admitted(spec: PodSpec, runtimes: Iterable[RuntimeClass]) -> PodSpec:
+    """As the API server would: limits fill missing requests, `hostNetwork` ports are host ports, and a
+    RuntimeClass adds its overhead and its rules."""
+    if runtime := next((each for each in runtimes if each.name == spec.runtime_class_name), None):
+        spec = _with_runtime(spec, runtime)
     containers = tuple(_container_defaults(each, spec.host_network) for each in spec.containers)
     init = tuple(_container_defaults(each, spec.host_network) for each in spec.init_containers)
     resources: Resources | None = spec.resources

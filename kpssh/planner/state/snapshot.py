@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from kpssh.api.base import Resource
+from kpssh.api.buffer import CapacityBuffer
 from kpssh.api.core import DaemonSet, Namespace, Node, PodDisruptionBudget
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodeOverlay, NodePool
@@ -14,6 +15,7 @@ from kpssh.api.pod import Pod
 from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.api.storage import CSINode, LonghornReplica, PersistentVolume, PersistentVolumeClaim, StorageClass
+from kpssh.api.workloads import CronJob, RuntimeClass, StoredPodTemplate, Workload
 from kpssh.planner.state.usage import Usage
 
 
@@ -39,6 +41,12 @@ class Snapshot:
     budgets: Sequence[PodDisruptionBudget] = ()
     power_devices: Sequence[PowerDevice] = ()
     replicas: Sequence[LonghornReplica] = ()
+    runtime_classes: Sequence[RuntimeClass] = ()
+    cron_jobs: Sequence[CronJob] = ()
+    buffers: Sequence[CapacityBuffer] = ()
+    pod_templates: Sequence[StoredPodTemplate] = ()
+    workloads: Mapping[tuple[str, str], Workload | str] = field(default_factory=dict)
+    """The workloads that buffers name, by kind and key, or why one could not be read."""
     usage: Usage = field(default_factory=Usage)
     pause: Pause | None = None
     dead_segments: Set[str] = frozenset()
@@ -71,4 +79,10 @@ FIELDS: dict[type[Resource], str] = {
     PodDisruptionBudget: "budgets",
     PowerDevice: "power_devices",
     LonghornReplica: "replicas",
+    RuntimeClass: "runtime_classes",
+    CronJob: "cron_jobs",
+    CapacityBuffer: "buffers",
+    StoredPodTemplate: "pod_templates",
 }
+# These count as empty for an account that may not list them.
+OPTIONAL = (RuntimeClass, CronJob, CapacityBuffer, StoredPodTemplate)

@@ -5,7 +5,7 @@ from typing import Any
 from kpssh.api.holds import CYCLE, FORCE_SLEEP, WAKE
 from kpssh.api.power import MAX_POWERED, PowerState, PowerStatus, PowerStep, Purpose
 from kpssh.api.values.backoff import delay
-from kpssh.api.values.duration import seconds
+from kpssh.api.values.duration import seconds, usual_seconds
 from kpssh.fleet.observation import Observation, Presence
 from kpssh.power.machine import gate, neighbours, proof
 from kpssh.power.machine.gate import Act
@@ -158,6 +158,11 @@ def booting(view: PowerView, goal: Goal) -> Decision:
 def _arrived(view: PowerView, goal: Goal, facts: Facts) -> PowerStatus:
     status = view.status
     arrival: dict[str, Any] = {"boot_id": facts.boot_id, "idle_since": None}
+    if status.step is PowerStep.SWITCHED:
+        arrival["boots"] = (status.boots or 0) + 1
+        if view.timers.powered is not None:
+            took = view.now - view.timers.powered
+            arrival["boot_seconds"] = usual_seconds(status.boot_seconds, took)
     if status.purpose is not Purpose.CYCLE:
         return back_in_pool(view, goal, **arrival)
     if status.switched_outlet == view.key and not view.verdict.conflict:

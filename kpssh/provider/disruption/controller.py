@@ -64,6 +64,7 @@ class DisruptionController:
         self._commands = WorkQueue("disruption", self._execute)
         self._running: dict[str, tuple[Command, Execution, bool]] = {}
         self._awaited: set[str] = set()
+        self._held: set[str] = set()
         self._silent: dict[str, datetime] = {}
         self._dead_leases: set[str] = set()
         self._said: dict[str, set[str]] = {}
@@ -107,8 +108,9 @@ class DisruptionController:
 
     def _planned(self, plan: Plan) -> None:
         self._flapping.planned(plan)
-        if (awaited := self._provisioner.awaited) != self._awaited:
-            self._awaited = awaited
+        needed = self._provisioner.awaited, set(self._provisioner.forecast.seated)
+        if needed != (self._awaited, self._held):
+            self._awaited, self._held = needed
             self._wake()
 
     def _view(self) -> DisruptionView:
@@ -124,6 +126,7 @@ class DisruptionController:
             underway,
             dict(self._silent),
             self._flapping.flap_backoffs,
+            self._provisioner.forecast.seated,
         )
         return DisruptionView(snapshot, LeaderMemory(*known), self._manager.caches.pods_by_node.copy())
 

@@ -34,19 +34,15 @@ from kpssh.planner.maintenance.eligibility import held, held_down
 from kpssh.planner.state.adopted import has_workload
 from kpssh.profiles.errors import ProfileError
 from kpssh.provider.host.cluster_info import class_inputs
-from kpssh.ssh import Facts, SSHError, Unreachable
+from kpssh.ssh import Facts, ScriptFailed, SSHError, Unreachable
 
 # The seconds that a step may wait, beyond the host's bootTimeout. A shutdown can take over three minutes.
 _PATIENCE = 300
 _USUAL_BOOT_TIMEOUT = "10m"
 _MOST_DROPS = 3
 _LOOK_AGAIN = 1.0
-_REASONS = {
-    Step.PREPARING: NOT_STARTED,
-    Step.UPDATING: UPDATE_FAILED,
-    Step.REBOOTING: NOT_BACK,
-    Step.PROBING: NOT_BACK,
-}
+# The exit status with which `maintain` says that it has not touched the system: EX_TEMPFAIL.
+_NOTHING_CHANGED = 75
 
 
 class _Failed(Exception):
@@ -69,7 +65,16 @@ class _Memory:
     waiting_since: float | None = None
     drops: int = 0
     installing: bool = False
+    has_updated: bool = False
     has_asked_for_reboot: bool = False
+
+    def reason_for(self, failure: Exception) -> str:
+        if self.installing or (self.turn.trial and isinstance(failure, KpsshError)):
+            return INSTALL_FAILED
+        is_unchanged = isinstance(failure, ScriptFailed) and failure.exit_status == _NOTHING_CHANGED
+        if self.turn.step is Step.PREPARING or (is_unchanged and not self.has_updated):
+            return NOT_STARTED
+        return UPDATE_FAILED if self.turn.step is Step.UPDATING and not self.has_updated else NOT_BACK
 
 
 class Turns:
@@ -135,8 +140,11 @@ class _Attempt:
                 raise _NotYet(_Failed("its clock is wrong, so no download would be trusted"))
             if facts.reboot_required is None and not turn.trial:
                 raise _Postponed("its shim cannot run `maintain`")
-        await self._update(self._class, self._profile)
-        facts, verdict = await self._look()
+            if facts.memory_cgroup is False:
+                raise _Failed("it has no memory cgroup, so it could not join afterwards")
+        if not self._memory.has_updated:
+            await self._update(self._class, self._profile)
+            facts, verdict = await self._look()
         if facts.reboot_required and not turn.trial:
             return await self._reboot(self._profile, facts, verdict)
         return await self._enter(Step.PROBING)
@@ -207,7 +215,7 @@ class _Attempt:
             await self._runner.record(
                 installed_profile=profile.release, installed_vars=node_class.vars_digest
             )
-        memory.installing = False
+        memory.installing, memory.has_updated = False, True
 
     def _lacks_install(self, host: SSHHost) -> bool:
         """False for a host that has never had an install, or has that of another of its classes."""
@@ -254,8 +262,7 @@ class _Attempt:
         if why is None and not memory.turn.trial:
             changes = {"last_time": utcnow(), "failure": None}
         elif why and not isinstance(why, _Postponed):
-            is_install = memory.installing or (memory.turn.trial and isinstance(why, KpsshError))
-            reason = INSTALL_FAILED if is_install else _REASONS[memory.turn.step]
+            reason = memory.reason_for(why)
             edition = self._profile.edition(self._class) if self._profile and self._class else ""
             failure = MaintenanceFailure(reason=reason, message=str(why), time=utcnow(), edition=edition)
             # What an earlier turn left half done is still so, if this one never began.

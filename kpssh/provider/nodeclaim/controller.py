@@ -76,8 +76,11 @@ class NodeClaimController:
             self._host_changed(None, host)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        """Pod changes matter only to a drain, to admission and to startup taint gates."""
+        """Pod changes matter to a drain, to admission and to startup taint gates."""
         node = self._caches.nodes.get(pod.spec.node_name) if (pod := new or old) else None
+        has_come_or_gone = not (old and new and old.spec.node_name)
+        if pod and has_come_or_gone and (claim := self._caches.claim_of(node)):
+            self._terminator.images.note(claim, pod)
         if node and (
             node.has_taint(names.DISRUPTED)
             or names.CORDONED in node.annotations

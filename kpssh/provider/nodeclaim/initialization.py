@@ -9,7 +9,7 @@ from kpssh.api.host import HostState, HostStatus, Learned, SSHHost
 from kpssh.api.karpenter import NodeClaim
 from kpssh.api.nodeclass import RemoveWhen
 from kpssh.api.pod import Pod
-from kpssh.api.values.duration import utcnow
+from kpssh.api.values.duration import usual_seconds, utcnow
 from kpssh.api.values.quantity import amounts, quantities
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.queue import soonest
@@ -69,7 +69,17 @@ async def initialize(
     if not consistency[1]:
         manager.events.warning(claim, "FailedConsistencyCheck", consistency[3])
     await record_progress(kube, claim, (karpenter.INITIALIZED, True, "", ""), consistency)
+    await update_status(kube, host, _timed)
     return grown_up
+
+
+def _timed(host: SSHHost) -> HostStatus | None:
+    """Records how long the join took. A Node that was adopted or restored had none, and no `address`."""
+    joined = host.status.membership
+    if not (joined and joined.since and joined.address):
+        return None
+    took = (utcnow() - joined.since).total_seconds()
+    return host.status.but(join_seconds=usual_seconds(host.status.join_seconds, took))
 
 
 def _with_billed_cpu(claim: NodeClaim, node: Node) -> karpenter.NodeClaimStatus | None:

@@ -25,6 +25,7 @@ from kpssh.planner.state.taints import DISRUPTED
 from kpssh.provider.adoption.release import place_hold
 from kpssh.provider.nodeclaim.conditions import record_progress
 from kpssh.provider.nodeclaim.drain import Drain, awaits
+from kpssh.provider.nodeclaim.images import UsedImages
 from kpssh.provider.nodeclaim.launch import serving_host
 from kpssh.provider.nodeclaim.retire import mark_retired
 
@@ -36,6 +37,7 @@ class Terminator:
         self._manager = manager
         self._drains: dict[str, Drain] = {}
         self._deadlines: dict[str, str] = {}
+        self.images = UsedImages()
 
     async def terminate(self, claim: NodeClaim, host: SSHHost | None) -> float | None:
         manager = self._manager
@@ -56,9 +58,10 @@ class Terminator:
 
         if host.state == HostState.CLAIMED and host.status.membership is None:
             host = await revoke_token(manager.kube, host)
-        await release_finalizer(
-            manager.kube, await update_status(manager.kube, host, lambda current: _ending(current, claim))
+        host = await update_status(
+            manager.kube, host, lambda now: self.images.recorded(claim, _ending(now, claim))
         )
+        await release_finalizer(manager.kube, host)
         return None
 
     async def _is_parked_for_drain(self, host: SSHHost) -> bool:
@@ -78,6 +81,7 @@ class Terminator:
     def forget(self, claim: NodeClaim) -> None:
         self._drains.pop(claim.uid, None)
         self._deadlines.pop(claim.uid, None)
+        self.images.forget(claim)
 
     def _may_return_to_guarded_pods(self, claim: NodeClaim, node: Node) -> bool:
         """Whether to drain anyway, so a short outage bypasses no PodDisruptionBudget or `do-not-disrupt`."""

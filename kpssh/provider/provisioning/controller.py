@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 from kpssh.api import karpenter
@@ -11,7 +12,7 @@ from kpssh.api.core import Lease, Node
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim
-from kpssh.api.pod import Pod
+from kpssh.api.pod import Placeholder, Pod
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import utcnow
 from kpssh.fleet.pause import on_pause_change
@@ -19,11 +20,14 @@ from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.snapshots import planning_caches, take_snapshot
 from kpssh.kube.queue import WorkQueue, soonest
 from kpssh.kube.store import Handler
-from kpssh.planner.plan import Launch, Plan, plan
+from kpssh.planner.ahead.forecast import Forecast, forecast
+from kpssh.planner.plan import Launch, Plan
 from kpssh.planner.state.usage import UsageSample
+from kpssh.provider.disruption.changes import seconds_until
 from kpssh.provider.metrics import PLANNING, UNSCHEDULABLE
 from kpssh.provider.nodeclaim.launch import create_claim
 from kpssh.provider.provisioning.batching import Batcher
+from kpssh.provider.provisioning.buffers import Buffers
 from kpssh.provider.provisioning.errands import (
     called_back,
     end_errands,
@@ -57,6 +61,10 @@ async def _aside(work: Awaitable[list[Launch] | None]) -> list[Launch]:
         return []
 
 
+def _real(launch: Launch) -> list[Pod]:
+    return [pod for pod in launch.pods if not isinstance(pod, Placeholder)]
+
+
 class Provisioner:
     def __init__(self, manager: Manager, meter: UsageMeter) -> None:
         self._manager = manager
@@ -74,7 +82,9 @@ class Provisioner:
         self._answered.set()
         self._made: list[NodeClaim] = []
         self._replacements: Sequence[Launch] = ()
-        self._plan = Plan()
+        self.forecast = Forecast()
+        """The last plan, with its placeholders."""
+        self._buffers = Buffers(manager, self._changed)
         self._changes = 0
         self._planned_at = -1
         self._planned = asyncio.Condition()
@@ -90,7 +100,7 @@ class Provisioner:
             "hosts": self._host_changed,
             "nodes": self._node_changed,
         }
-        async with self._queue:
+        async with self._buffers.running(), self._queue:
             with ExitStack() as handlers:
                 for name, cache in planning_caches(self._manager).items():
                     handlers.enter_context(cache.on_change(special.get(name, self._changed)))
@@ -100,13 +110,19 @@ class Provisioner:
                 await forever()
 
     @property
+    def _plan(self) -> Plan:
+        return self.forecast.plan
+
+    @property
     def awaited(self) -> set[str]:
         """The hosts that pods are waiting for."""
-        return {*self._plan.hints.values(), *self._reliever.hosts}
+        return {*self.forecast.awaited, *self._reliever.hosts}
 
     def pods_for(self, host: str) -> list[str]:
-        """The keys of the pods that the last plan wants the host for."""
-        return self._plan.by_host.get(host, [])
+        """What the last plan wants the host for: its real pods, or else the sources of its placeholders."""
+        ahead = {each.key: each.source for each in self.forecast.seated.get(host, ())}
+        real = [f"pod {key}" for key in self._plan.by_host.get(host, []) if key not in ahead]
+        return real or sorted(set(ahead.values()))
 
     def keep_awake(self, replacements: Sequence[Launch]) -> None:
         """Sets the hosts that must be up in order to take over from a drifted node."""
@@ -166,8 +182,8 @@ class Provisioner:
             self._room_changed()
 
     def _room_changed(self, *_: object) -> None:
-        """Pods and Nodes change all the time, and matter only while a pod waits."""
-        if self._pending or self._plan.hints or self._plan.unschedulable:
+        """Pods and Nodes change all the time, and matter only while a pod or a placeholder needs room."""
+        if self._pending or self._plan.hints or self._plan.unschedulable or self.forecast.placeholders:
             self._changed()
 
     def _host_changed(self, old: SSHHost | None, new: SSHHost | None) -> None:
@@ -194,7 +210,7 @@ class Provisioner:
             made = await self._make_plan()
             if batch and await self._goes_on(batch):
                 return 0
-            self._plan = self._admit(made, now)
+            self.forecast = replace(made, plan=self._admit(made.plan, now))
             awake = [launch for launch in self._plan.launches if not launch.wake]
             launched = await asyncio.gather(*map(self._launch, awake))
             await _aside(end_errands(self._manager, set(self._plan.hints.values())))
@@ -205,17 +221,25 @@ class Provisioner:
         next_deadline = await self._waker.want(
             [*self._replacements, *errands, *relief, *static, *self._plan.launches]
         )
-        self._report(self._plan)
+        self._report(self.forecast)
+        self._buffers.report(self.forecast)
         self._rested_at = max(self._rested_at, monotonic() + LEAST_REST)
         for listener in self.listeners:
             listener(self._plan)
         async with self._planned:
             self._planned_at = changes
             self._planned.notify_all()
-        waiting = short or self.awaited or self._plan.unschedulable or running_errands(self._manager)
+        waiting = (
+            short
+            or self.awaited
+            or self._plan.unschedulable
+            or self._plan.launches
+            or running_errands(self._manager)
+        )
         return soonest(
             next_deadline,
             until_next_renewal(self._manager),
+            seconds_until(self.forecast.next_change),
             None if all(launched) and not self._top_ups.holding else 1,
             self._recheck() if waiting else None,
         )
@@ -236,14 +260,20 @@ class Provisioner:
         ends = ((each.status.backoff.until - now).total_seconds() for each in holders if each.status.backoff)
         return min([RECHECK_SECONDS, *(end for end in ends if end > 0)])
 
-    async def _make_plan(self) -> Plan:
+    def _looks_ahead(self) -> bool:
+        caches = self._manager.caches
+        wakes_ahead = caches.cron_jobs.objects and any(each.spec.wake_ahead for each in caches.classes)
+        return bool(wakes_ahead or caches.buffers.objects)
+
+    async def _make_plan(self) -> Forecast:
         manager, now = self._manager, monotonic()
-        result = Plan()
-        if self._pending or any(claim.ours and claim.deleting for claim in manager.caches.claims):
+        result = Forecast()
+        is_draining = any(claim.ours and claim.deleting for claim in manager.caches.claims)
+        if self._pending or is_draining or self._looks_ahead():
             distrusted = self._refusals.distrusted(now)
             snapshot = take_snapshot(manager, hints=self._plan.hints, distrusted=distrusted)
             with PLANNING.labels("provisioner").time():
-                result = await asyncio.to_thread(plan, snapshot)
+                result = await asyncio.to_thread(forecast, snapshot)
             # Only a new pod ends the rest early, so an unschedulable pod cannot cause constant planning.
             self._took = monotonic() - now
             self._rested_at = monotonic() + min(RECHECK_SECONDS, REST * self._took)
@@ -278,16 +308,16 @@ class Provisioner:
         log.info(
             "made a claim", extra={"claim": claim.name, "host": made.host.name, "pods": len(launch.pods)}
         )
-        for pod in launch.pods:
+        for pod in _real(launch):
             message = f"host {made.host.name} is joining for it, as {claim.name}"
             self._manager.events.normal(pod, "Nominated", message)
         return True
 
-    def _report(self, result: Plan) -> None:
+    def _report(self, result: Forecast) -> None:
         events = self._manager.events
         UNSCHEDULABLE.labels("provisioner").set(len(result.unschedulable))
-        for launch in result.launches:
-            for pod in launch.pods if launch.wake else ():
+        for launch in result.plan.launches:
+            for pod in _real(launch) if launch.wake else ():
                 events.normal(pod, "Nominated", f"host {launch.offer.host.name} is waking for it")
         # With no pool of ours, every pending pod is some other autoscaler's business.
         if any(pool.ours for pool in self._manager.caches.pools):

@@ -25,7 +25,7 @@ _DISRUPTIONS = {
 def entry_for(
     host: SSHHost, claim: NodeClaim | None, node: Node | None, pods: Sequence[str], now: datetime
 ) -> Entry:
-    """`pods` are those that the last plan put on the host."""
+    """`pods` are what the last plan wants the host for, each with its kind."""
     phase, reason = phase_of(host, now, claim, node), ""
     if trouble := trouble_of(host, now, claim, node):
         reason, cause = trouble.reason, trouble.cause
@@ -61,7 +61,7 @@ def following(last: Entry | None, entry: Entry) -> Entry:
 
 def _for_pods(pods: Sequence[str]) -> str:
     more = f" and {len(pods) - 1} more" if len(pods) > 1 else ""
-    return f"for pod {min(pods)}{more}" if pods else ""
+    return f"for {min(pods)}{more}" if pods else ""
 
 
 def _why_joining(claim: NodeClaim | None) -> str:

@@ -16,7 +16,7 @@ from kpssh.api.values.duration import rfc3339
 from tests.support.api import Refused
 from tests.support.cluster import merged
 
-_PATH = re.compile(r"/apis?/(?:[\w.]+/)?v1\w*(?:/namespaces/([^/]+)(?=/))?/(\w+)(?:/([^/]+))?(?:/(\w+))?")
+_PATH = re.compile(r"/apis?/(?:[\w.-]+/)?v1\w*(?:/namespaces/([^/]+)(?=/))?/(\w+)(?:/([^/]+))?(?:/(\w+))?")
 
 
 def _field(obj, path):

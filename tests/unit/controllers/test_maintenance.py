@@ -165,23 +165,25 @@ def test_a_host_that_cannot_be_woken_is_named_and_stops_only_that_round(cluster,
     wait_maintained(cluster, second)
 
 
-@pytest.mark.parametrize("by_person", [True, False])
-def test_a_sleep_waits_for_the_script_even_with_no_provider(cluster, sleepers, by_person):
-    (host,) = sleepers(1, hold=["maintain"], update_needs_reboot=True)
+@pytest.mark.parametrize(
+    ("phase", "by_person"), [("maintain", True), ("maintain", False), ("install", False)]
+)
+def test_a_sleep_waits_for_the_script_even_with_no_provider(cluster, sleepers, phase, by_person):
+    (host,) = sleepers(1, hold=[phase], update_needs_reboot=True)
+    cluster.patch(SSHHost, host, {"status": {"installedProfile": f"{PROFILE}@0"}})
     cluster.patch(SSHHost, host, {"spec": {"power": {"hardOff": True}}})
     ask(cluster, host)
-    wait_step(cluster, host, "Updating")
+    eventually(lambda: phase in cluster.phases(host))
     cluster.kill(cluster.processes[1])
     cluster.annotate(SSHHost, host, requests.changes(cluster.host(host), "sleep", by_person))
     cluster.start("provider")
-    cluster.sleep(600)
+    cluster.sleep(400)
     assert (
-        cluster.sim.state(host)["powered"]
-        and "maintenance is running" in cluster.host(host).status.power.message
+        cluster.sim.state(host)["powered"] and f"running `{phase}`" in cluster.host(host).status.power.message
     )
     cluster.sim.set(host, hold=[])
     wait_power(cluster, "Off", host)
-    assert cluster.phases(host)[-2:] == ["maintain", "poweroff"] and maintained(cluster) == []
+    assert cluster.phases(host)[-2:] == [phase, "poweroff"] and maintained(cluster) == []
 
 
 def test_people_and_budgets_outrank_a_window(cluster, sleepers):
@@ -362,3 +364,56 @@ def test_doctor_reports_the_skew_of_a_sleeper(cluster, sleepers, version, expect
     cluster.patch(SSHHost, host, {"status": status})
     findings = list(upkeep.skew(snapshot_of(cluster), "v1.34.3-eks-1"))
     assert [each.level for each in findings] == expected and all(host in each.problem for each in findings)
+
+
+def test_a_request_that_has_been_served_no_longer_outranks_a_wake(cluster, sleepers):
+    (host,) = sleepers(1)
+    cluster.annotate(SSHHost, host, {names.POWER_REQUEST: "wake"})
+    ask(cluster, host)
+    wait_maintained(cluster, host)
+    schedule(cluster)
+    cluster.sleep(120)
+    assert cluster.phases(host).count("maintain") == 1
+
+
+def test_an_upgrade_waits_for_a_spare_that_is_busy_with_its_own_maintenance(cluster, sleepers):
+    (busy,) = sleepers(1)
+    cluster.add_deployment("web", 1)
+    cluster.wait_replicas("web", 1, 300)
+    (spare,) = sleepers(1, hold=["maintain"], fail={"install": "broken"})
+    ask(cluster, spare)
+    wait_step(cluster, spare, "Updating")
+    upgrade(cluster)
+    cluster.sleep(120)
+    cluster.sim.set(spare, hold=[])
+    assert wait_failure(cluster, spare).reason == "InstallFailed" and "leave" not in cluster.phases(busy)
+
+
+@pytest.mark.parametrize(
+    "fault", [{"fail": {"maintain": "no mirror"}, "fail_status": 75}, {"memory_cgroup": False}]
+)
+def test_a_host_that_never_starts_sleeps_again_and_goes_last_in_the_next_round(cluster, sleepers, fault):
+    first, second = sleepers(2)
+    cluster.sim.set(first, **fault)
+    ask(cluster, first, second)
+    assert wait_failure(cluster, first).reason == "MaintenanceNotStarted"
+    eventually(lambda: not cluster.sim.state(first)["powered"], 300)
+    assert maintained(cluster) == []
+    schedule(cluster)
+    wait_maintained(cluster, second)
+
+
+def test_the_update_runs_once_while_its_reboot_waits_and_in_windows_that_overlap(cluster, sleepers):
+    (host,) = sleepers(1, hold=["maintain"], update_needs_reboot=True)
+    cluster.patch(
+        SSHNodeClass, "lab", {"spec": {"maintenance": {"schedule": "0-9 * * * *", "duration": "5m"}}}
+    )
+    wait_step(cluster, host, "Updating")
+    cluster.sim.set(host, hold=[], work=["PackageManager"])
+    cluster.sleep(100)
+    cluster.sim.set(host, work=[])
+    cluster.sleep(800)
+    assert (
+        cluster.phases(host)[-3:] == ["maintain", "reboot", "poweroff"]
+        and cluster.phases(host).count("maintain") == 1
+    )

@@ -147,13 +147,15 @@ def test_the_hosts_text_is_bounded():
     assert all(len(each.holder) < 200 and each.holder.isprintable() for each in work)
 
 
-@pytest.mark.parametrize(("phase", "ended"), [("maintain", False), ("maintain", True), ("install", False)])
-async def test_a_running_maintain_counts_as_work(host, ssh, phase, ended):
+@pytest.mark.parametrize(
+    ("phase", "ended"), [("maintain", False), ("maintain", True), ("install", False), ("join", False)]
+)
+async def test_a_running_update_counts_as_work(host, ssh, phase, ended):
     process(host, 50, "bash")
     process(host, 51, "dpkg", parent=50)
     work = put(host.root / "run/kpssh/phase/pid", "50\n").parent
     os.mkfifo(work / phase)
     if ended:
         put(work / "status", "0\n")
-    running = "its maintenance is running" in await holders(host, ssh)
-    assert running == (phase == "maintain" and not ended)
+    running = f"kpssh is running `{phase}` on it" in await holders(host, ssh)
+    assert running == (phase != "join" and not ended)

@@ -943,8 +943,8 @@ spec:
         'containerd*' 'cri-o*' 'cri-docker*' runc crun 'docker-ce*' docker.io 'moby-*'
       )
 
-      # A host that has just woken may not have its whole network yet.
-      patiently() { "$@" || { sleep 10 && "$@"; }; }
+      # A host that has just woken may not have its whole network yet. Status 75 tells kpssh that nothing has changed.
+      refresh() { "$@" || { sleep 10 && "$@"; } || exit 75; }
 
       with_apt() {
         local kernels options=(-qy -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 -o APT::Keep-Downloaded-Packages=false
@@ -955,7 +955,7 @@ spec:
         [[ ! -e /etc/apt/preferences ]] || cat /etc/apt/preferences >>/run/kpssh/preferences
         options+=(-o Dir::Etc::Preferences=/run/kpssh/preferences)
         [[ -z $(dpkg --audit; ls /var/lib/dpkg/updates) ]] || dpkg --force-confdef --force-confold --configure -a
-        patiently apt-get -qq -o APT::Update::Error-Mode=any update
+        refresh apt-get -qq -o APT::Update::Error-Mode=any update
         apt-get "${options[@]}" --with-new-pkgs upgrade
         # Old kernels would fill /boot. apt never offers the one that runs, or the newest.
         mapfile -t kernels < <(apt-get -s autoremove | awk '/^Remv linux-(image|modules|headers)-/ { print $2 }')
@@ -963,7 +963,7 @@ spec:
       }
 
       with_dnf() {
-        patiently dnf -qy --refresh makecache
+        refresh dnf -qy --refresh makecache
         dnf -qy "${kept[@]/#/--exclude=}" upgrade
         ! dnf needs-restarting --help >/dev/null 2>&1 || dnf -q needs-restarting -r || touch /run/reboot-required
       }
@@ -987,7 +987,7 @@ spec:
         with_dnf
       else
         echo "this host has neither apt-get nor dnf: give its profile a maintain script of your own"
-        exit 1
+        exit 75
       fi
       ! has_new_modules || touch /run/reboot-required
       sync
