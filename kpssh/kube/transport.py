@@ -26,7 +26,7 @@ REQUEST_SECONDS = 20
 CONCURRENT_REQUESTS = 32
 # How often a request is sent again after a reply with Retry-After, as in client-go.
 MOST_RETRIES = 10
-LONGEST_PAUSE = 10
+LONGEST_PAUSE = 15
 _LONGEST_LINE = 8 * 2**20
 
 

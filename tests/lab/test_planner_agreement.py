@@ -187,19 +187,17 @@ def test_the_scheduler_places_every_pod_of_a_hard_scenario_on_the_planned_nodes(
 
 
 def test_they_agree_on_which_pods_can_never_be_evicted(cluster):
-    rules = ({"maxUnavailable": 0}, {"minAvailable": "100%"}, {"minAvailable": 1}, {"minAvailable": 0})
+    rules = ({"maxUnavailable": 0}, {"minAvailable": "100%"}, {"minAvailable": 2}, {"minAvailable": 1})
     cases = list(
         itertools.product(rules, ("IfHealthyBudget", "AlwaysAllow"), (1, 2), ("Ready", "Running", "Pending"))
     )
     cases = Random(0).sample(cases, 24)
     for number, (rule, policy, budgets, state) in enumerate(cases):
-        (pod,) = scenarios.pods(f"app-{number}", 1, "1m", schedulerName="none")
-        cluster.request("POST", collection("v1", "Pod"), pod)
-        status = {
-            "phase": state.replace("Ready", "Running"),
-            "conditions": [b.READY] if state == "Ready" else [],
-        }
-        cluster.patch(Pod, f"app-{number}-0", {"status": status})
+        pods = scenarios.pods(f"app-{number}", 2, "1m", schedulerName="none")
+        for pod, own in zip(pods, (state, "Ready"), strict=True):
+            cluster.request("POST", collection("v1", "Pod"), pod)
+            status = {"phase": own.replace("Ready", "Running"), "conditions": [b.READY] * (own == "Ready")}
+            cluster.patch(Pod, pod["metadata"]["name"], {"status": status})
         spec = {
             "selector": {"matchLabels": {"app": f"app-{number}"}},
             "unhealthyPodEvictionPolicy": policy,
@@ -218,7 +216,7 @@ def test_they_agree_on_which_pods_can_never_be_evicted(cluster):
 
     eventually(are_counted)
     budgets, verdicts = cluster.list(PodDisruptionBudget), set()
-    for pod in cluster.pods():
+    for pod in (each for each in cluster.pods() if each.name.endswith("-0")):
         try:
             eviction = manifest("policy/v1", "Eviction", pod.name, "default")
             refused = not cluster.request(

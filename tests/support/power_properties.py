@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from kpssh.api.holds import WEBHOOK
+from kpssh.api.maintenance import UPDATE_FAILED, Maintenance, MaintenanceFailure
 from kpssh.api.values.duration import seconds
 from kpssh.power.machine import gate, proof
 from kpssh.power.requests import Declined
@@ -85,6 +86,7 @@ class Oracle:
         self._require(self._should_sleep(host), "halted a host that should stay on")
         self._require(not machine.old_shim or self._asked(host)[0], "halted a host whose work it cannot see")
         self._require(not self._is_long_dead(), "halted a host whose outlet cannot be switched")
+        self._require(not host.maintenance_failure or self._asked(host)[0], "halted a half updated host")
         self._is_free(host, machine, "halted")
         shown = rig.shelf.table and evidence(rig.shelf, host.spec.power.outlet, machine.identity)
         self._require(machine.old_shim or not shown or shown.agrees, "halted a host on the wrong outlet")
@@ -284,6 +286,15 @@ class Mishaps(RuleBasedStateMachine):
         self._run_until("Asking")
         rig.run(delay)
         self._sit_down(name, kind)
+        self._pass(then)
+
+    @rule(name=HOST, failed=st.booleans(), then=THEN)
+    def update(self, name, failed, then):
+        rig = self.rig
+        if rig.machines[name].state == "up" and not self._is_in_hand_off():
+            self.needs_help |= failed
+            failure = MaintenanceFailure(reason=UPDATE_FAILED, time=rig.wall()) if failed else None
+            rig.set_status(name, maintenance=Maintenance(failure=failure))
         self._pass(then)
 
     def _sit_down(self, name, kind):

@@ -1,14 +1,14 @@
 """Resolves a CapacityBuffer to its units."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kpssh.api.buffer import SCALABLE, CapacityBuffer
 from kpssh.api.core import PodTemplate
 from kpssh.api.pod import Placeholder, Pod
 from kpssh.api.values.quantity import amounts
 from kpssh.api.workloads import StoredPodTemplate
-from kpssh.planner.ahead.placeholders import placeholders, share_of
+from kpssh.planner.ahead.placeholders import copies, fair_share, placeholder
 from kpssh.planner.state.requests import as_admitted, pod_requests
 from kpssh.planner.state.snapshot import Snapshot
 
@@ -29,7 +29,14 @@ class Resolution:
 def resolve_buffers(snapshot: Snapshot) -> list[Resolution]:
     templates = {each.key: each for each in snapshot.pod_templates} if snapshot.buffers else {}
     buffers = sorted((each for each in snapshot.buffers if not each.deleting), key=lambda each: each.key)
-    return [_resolve(each, templates, snapshot) for each in buffers]
+    found = [_resolve(each, templates, snapshot) for each in buffers]
+    share = fair_share([each.count for each in found])
+    return [_multiplied(each, min(each.count, share)) for each in found]
+
+
+def _multiplied(found: Resolution, count: int) -> Resolution:
+    prefix = f"capacity-buffer-{found.buffer.name}"
+    return replace(found, units=[each for model in found.units for each in copies(model, prefix, count)])
 
 
 def _resolve(
@@ -68,7 +75,7 @@ def _counted(
     snapshot: Snapshot,
     stored: StoredPodTemplate | None = None,
 ) -> Resolution:
-    """`replicas` are the workload's."""
+    """`replicas` are the workload's. The result has one unit, as the model for the others."""
     spec, wishes = as_admitted(template.spec, snapshot.runtime_classes).but(volumes=()), buffer.spec
     requests = pod_requests(Pod(metadata=buffer.metadata, spec=spec))
     share = -(-replicas * wishes.percentage // 100) if replicas and wishes.percentage is not None else None
@@ -77,6 +84,4 @@ def _counted(
         max(0, most) // requests[key] for key, most in amounts(wishes.limits or {}).items() if key in requests
     ]
     count = min([*caps, *([] if wanted is None else [wanted])], default=0)
-    planned = min(count, share_of(len(snapshot.buffers)))
-    units = placeholders(buffer, template, spec, f"capacity-buffer-{buffer.name}", planned)
-    return Resolution(buffer, min(count, 2**31 - 1), units, stored)
+    return Resolution(buffer, min(count, 2**31 - 1), [placeholder(buffer, template, spec)], stored)

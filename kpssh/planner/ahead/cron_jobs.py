@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from kpssh.api.pod import Placeholder
 from kpssh.api.values import cron
 from kpssh.api.workloads import CronJob
-from kpssh.planner.ahead.placeholders import placeholders, share_of
+from kpssh.planner.ahead.placeholders import copies, fair_share, placeholder
 from kpssh.planner.state.parsed_pods import NODE_NAME
 from kpssh.planner.state.requests import as_admitted
 from kpssh.planner.state.snapshot import Snapshot
@@ -91,9 +91,15 @@ class Timetable:
         return timedelta() < took < interval and self._snapshot.now - began < 2 * took + GRACE
 
     def placeholders(self, until: datetime) -> Iterator[Placeholder]:
+        """For the jobs that are due by then, or that the last plan placed. Sooner ranks higher."""
         due = [
-            each for each in self.firings if each[0] <= until and not self._has_room_already(each[1], each[0])
+            (firing, job)
+            for firing, job in self.firings
+            if (firing <= until or f"{job.namespace}/{_job_name(job, firing)}-1" in self._snapshot.hints)
+            and not self._has_room_already(job, firing)
         ]
+        latest_first = sorted({firing for firing, _ in due}, reverse=True)
+        share = fair_share([self._to_come(job, firing) for firing, job in due])
         for firing, job in due:
             template = job.spec.job_template.spec.template
             spec = as_admitted(template.spec, self._snapshot.runtime_classes)
@@ -101,5 +107,5 @@ class Timetable:
                 volumes=tuple(each for each in spec.volumes if each.persistent_volume_claim),
                 node_selector=spec.node_selector | ({NODE_NAME: spec.node_name} if spec.node_name else {}),
             )
-            count = min(self._to_come(job, firing), share_of(len(due)))
-            yield from placeholders(job, template, spec, _job_name(job, firing), count, firing)
+            model = placeholder(job, template, spec, firing, 1 + latest_first.index(firing))
+            yield from copies(model, _job_name(job, firing), min(self._to_come(job, firing), share))

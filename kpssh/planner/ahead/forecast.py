@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 
 from kpssh.api.pod import Placeholder
 from kpssh.planner.ahead.buffers import Resolution, resolve_buffers
 from kpssh.planner.ahead.cron_jobs import GRACE, Timetable
+from kpssh.planner.ahead.giving_way import hosts_to_free
 from kpssh.planner.ahead.leads import Leads
-from kpssh.planner.disruption.emptiness import idle_nodes, without_nodes
-from kpssh.planner.disruption.view import DisruptionView
 from kpssh.planner.plan import Launch, Plan, Unschedulable, plan
 from kpssh.planner.state.snapshot import Snapshot
 
@@ -85,7 +84,7 @@ def forecast(snapshot: Snapshot) -> Forecast:
     buffers, now = resolve_buffers(snapshot), snapshot.now
     units = [unit for each in buffers for unit in each.units]
     leads = Leads(snapshot) if snapshot.cron_jobs else None
-    if leads is None or (horizon := leads.longest_stay()) is None:
+    if leads is None or (horizon := leads.horizon()) is None:
         return _giving_way(snapshot, Forecast(plan(snapshot, units), units, buffers))
     timetable = Timetable(snapshot)
     placeholders = [*timetable.placeholders(now + horizon), *units]
@@ -98,45 +97,47 @@ def forecast(snapshot: Snapshot) -> Forecast:
 
 
 def _giving_way(snapshot: Snapshot, found: Forecast) -> Forecast:
-    """Seats no placeholder while a real pod needs the hosts, limits or power that they would hold."""
-    if not (found.seated and (stuck := {each.pod.key for each in found.unschedulable})):
+    """Unseats the placeholders whose hosts take up the limits or the power that a real pod needs."""
+    if not (found.seated and found.unschedulable):
         return found
-    view = DisruptionView(snapshot)
-    emptied = without_nodes(view, list(idle_nodes(view).values()))
-    # An idle host goes to sleep, which leaves its place under `maxPowered` to another.
-    free = (
-        host.spec.power
-        for host in emptied.hosts
-        if not (host.status.claim_ref or host.is_off or host.holds.request)
-    )
-    idle = [power.device_ref.name for power in free if power and power.policy == "OnDemand"]
-    devices = [
-        each.but(spec=each.spec.but(max_powered=most + idle.count(each.name)))
-        if (most := each.spec.max_powered)
-        else each
-        for each in snapshot.power_devices
+    if not (freed := hosts_to_free(snapshot, found.plan, found.seated.keys() - found.awaited)):
+        return found
+    before = found.plan
+    unseated = [
+        Unschedulable(pod, "it gives way to a pending pod") for host in freed for pod in found.seated[host]
     ]
-    helped = stuck & plan(replace(emptied, power_devices=devices, hints={})).hints.keys()
-    if not helped:
-        return found
-    real, why = plan(snapshot), f"it gives way to pod {min(helped)}"
-    yielding = [Unschedulable(each, why) for each in found.placeholders]
-    return replace(found, plan=replace(real, unschedulable=[*real.unschedulable, *yielding]))
+    after = Plan(
+        [each for each in before.launches if each.offer.host.name not in freed],
+        {key: host for key, host in before.placed.items() if host not in freed},
+        [*before.unschedulable, *unseated],
+    )
+    return replace(found, plan=after)
+
+
+def _due(launch: Launch, now: datetime) -> datetime:
+    return min((isinstance(pod, Placeholder) and pod.due) or now for pod in launch.pods)
 
 
 def _in_time(snapshot: Snapshot, found: Forecast, leads: Leads) -> Forecast:
-    """Drops what it is too early for. A host that is up meanwhile is kept awake, and joins in time."""
+    """Drops what it is too early for. A host that is up meanwhile is kept awake, and joins in time.
+
+    A host that the last plan had for a job stays with it, although its lead shrinks once it is measured.
+    """
     now, hosts = snapshot.now, {host.name: host for host in snapshot.hosts}
     launches, later, moments = [], [], [found.next_change]
-    queues = [leads.queue(each.offer.host) for each in found.plan.launches if each.offer.host.is_off]
-    for launch in found.plan.launches:
+    begun = {(snapshot.hints.get(each.key), each.due) for each in found.placeholders}
+    timed = [(_due(each, now), each) for each in found.plan.launches]
+    queues = {
+        due: leads.queue(each.offer.host for at, each in timed if at <= due and each.offer.host.is_off)
+        for due in {due for due, _ in timed}
+    }
+    for due, launch in timed:
         host = launch.offer.host
-        due = min((isinstance(pod, Placeholder) and pod.due) or now for pod in launch.pods)
-        wakes, joins = due - leads.wake(host) - max(queues, default=timedelta()), due - leads.join(host)
+        wakes, joins = due - leads.wake(host) - queues[due], due - leads.join(host)
         is_up = not host.is_off or host.status.wanted
         begins = min(wakes, due - leads.stay(host)) if is_up else wakes
         moments += [begins, joins]
-        if now < begins:
+        if now < begins and (host.name, due) not in begun:
             later.append((launch, wakes))
         else:
             launches.append(replace(launch, wake=True) if now < joins else launch)
@@ -144,7 +145,7 @@ def _in_time(snapshot: Snapshot, found: Forecast, leads: Leads) -> Forecast:
     for job in (each for each in found.placeholders if each.due and placed.get(each.key) in hosts):
         assert job.due
         moments.append(held_from := job.due - leads.stay(hosts[placed[job.key]]))
-        if now < held_from:
+        if now < held_from and (placed[job.key], job.due) not in begun:
             del placed[job.key]
     soonest = min((each for each in moments if each and each > now), default=None)
     return replace(

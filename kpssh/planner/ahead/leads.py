@@ -1,6 +1,7 @@
 """How long before a job a host must be woken, and when it is no longer worth putting to sleep."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import timedelta
 
 from kpssh.api.host import SSHHost
@@ -24,10 +25,10 @@ class Leads:
                 self._hosts.append(host)
                 if any(p and p.script("install") and not p.is_installed(host, each) for each, p in own):
                     self._cold.add(host.name)
-        self._queued: Counter[str] = Counter()
 
-    def longest_stay(self) -> timedelta | None:
-        return max(map(self.stay, self._hosts), default=None)
+    def horizon(self) -> timedelta | None:
+        """A job that is further off than this concerns no host yet."""
+        return max(map(self.stay, self._hosts)) + self.queue(self._hosts) if self._hosts else None
 
     def join(self, host: SSHHost) -> timedelta:
         took = (host.status.join_seconds or _USUAL_JOIN) + _INSTALL * (host.name in self._cold)
@@ -42,12 +43,15 @@ class Leads:
             seconds=_SLACK * measured if measured else seconds(power.boot_timeout)
         )
 
-    def queue(self, host: SSHHost) -> timedelta:
-        """Counts one more host to switch on. Returns how long it waits for those before it on its device."""
-        name = host.spec.power.device_ref.name if host.spec.power else ""
-        self._queued[name] += 1
-        stagger = seconds(self._devices[name].stagger) if name in self._devices else 0
-        return timedelta(seconds=(self._queued[name] - 1) * stagger)
+    def queue(self, hosts: Iterable[SSHHost]) -> timedelta:
+        """How long the last of these hosts waits for its turn, if all are switched on at once."""
+        counts = Counter(host.spec.power.device_ref.name for host in hosts if host.spec.power)
+        waits = (
+            (n - 1) * seconds(self._devices[name].stagger)
+            for name, n in counts.items()
+            if name in self._devices
+        )
+        return timedelta(seconds=max(waits, default=0))
 
     def stay(self, host: SSHHost) -> timedelta:
         """With a job due within this time, the host would have to return as soon as it had gone."""

@@ -1,31 +1,34 @@
 """Makes placeholder pods from a template."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from kpssh.api.base import Metadata, Resource
 from kpssh.api.core import PodTemplate
 from kpssh.api.pod import Placeholder, PodSpec
 
-# Units come after the pods of CronJobs, and both after every real pod.
 _LOWEST_PRIORITY = -(2**31)
 _MOST_IN_A_PLAN = 10_000
 
 
-def share_of(objects: int) -> int:
-    """How many placeholders each of so many objects may have, so that none crowds out the others."""
-    return max(10, _MOST_IN_A_PLAN // max(2, objects))
+def fair_share(counts: Sequence[int]) -> int:
+    """The most placeholders that one object gets, when all want so many. None crowds out the others."""
+    left = _MOST_IN_A_PLAN
+    for served, count in enumerate(sorted(counts)):
+        if count > (share := left // (len(counts) - served)):
+            return max(10, share)
+        left -= count
+    return _MOST_IN_A_PLAN
 
 
-def placeholders(
-    source: Resource,
-    template: PodTemplate,
-    spec: PodSpec,
-    prefix: str,
-    count: int,
-    due: datetime | None = None,
-) -> list[Placeholder]:
-    """`spec` is the template's, as admitted."""
+def placeholder(
+    source: Resource, template: PodTemplate, spec: PodSpec, due: datetime | None = None, rank: int = 0
+) -> Placeholder:
+    """`spec` is the template's, as admitted. Real pods are placed first, and then the higher ranks."""
     metadata = Metadata(name="", namespace=source.namespace, labels=template.metadata.labels)
-    spec = spec.but(node_name="", priority=_LOWEST_PRIORITY + bool(due))
-    first = Placeholder(metadata=metadata, spec=spec, source=f"{source.KIND} {source.key}", due=due)
-    return [first.but(metadata=metadata.but(name=f"{prefix}-{number + 1}")) for number in range(count)]
+    spec = spec.but(node_name="", priority=_LOWEST_PRIORITY + rank)
+    return Placeholder(metadata=metadata, spec=spec, source=f"{source.KIND} {source.key}", due=due)
+
+
+def copies(model: Placeholder, prefix: str, count: int) -> list[Placeholder]:
+    return [model.but(metadata=model.metadata.but(name=f"{prefix}-{number + 1}")) for number in range(count)]

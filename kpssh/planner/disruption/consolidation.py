@@ -162,7 +162,9 @@ class Consolidation:
         )
 
     def _is_doomed(self, candidate: Candidate) -> bool:
-        return candidate.empty and not self._view.obstacle(candidate, "Empty")
+        return candidate.empty and not (
+            self._view.obstacle(candidate, "Empty") or self._view.held_ahead(candidate)
+        )
 
     def _affordable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """The candidates, in order, that the disruption budgets allow to go together."""

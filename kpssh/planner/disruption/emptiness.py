@@ -40,7 +40,7 @@ def idle_nodes(view: DisruptionView) -> dict[str, Candidate]:
 
 
 def needed_elsewhere(view: DisruptionView) -> Iterator[Finding]:
-    """Finds an empty node whose host, in another pool, is the only one that could run a pending pod."""
+    """Finds an empty node whose host, or whose share of a pool's limits, a pending pod needs."""
     idle = idle_nodes(view)
     if not (idle and pending_pods(view.snapshot)):
         return
@@ -48,16 +48,20 @@ def needed_elsewhere(view: DisruptionView) -> Iterator[Finding]:
     if not (stuck := {each.pod.key for each in plan(without_nodes(view, going)).unschedulable}):
         return
     yield None
-    for launch in plan(without_nodes(view, [*going, *idle.values()])).launches:
+    launches = plan(without_nodes(view, [*going, *idle.values()])).launches
+    rejoining = {each.offer.host.name for each in launches}
+    for launch in launches:
         candidate, pool = idle.get(launch.offer.host.name), launch.offer.pool
+        if not (pool and any(pod.key in stuck for pod in launch.pods)):
+            continue
         # In its own pool the host would rejoin as the same node, which the pod does not fit.
-        if (
-            candidate
-            and pool
-            and pool.name != candidate.pool.name
-            and any(pod.key in stuck for pod in launch.pods)
-        ):
+        if candidate and pool.name != candidate.pool.name:
             yield Command("Empty", [candidate], needed=True)
+            return
+        spare = [each for host, each in idle.items() if host not in rejoining and not view.held_ahead(each)]
+        rivals = [each for each in spare if each.pool.name == pool.name]
+        if rivals and not (candidate or view.within_limits([launch.offer], [each.name for each in going])):
+            yield Command("Empty", [max(rivals, key=view.price)], needed=True)
             return
 
 

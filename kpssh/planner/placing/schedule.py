@@ -166,6 +166,30 @@ def _capping(simulation: Simulation, groups: Sequence[PodGroup], seats: Mapping[
     return mask
 
 
+def _too_small_for_now(simulation: Simulation, run: _Run) -> int:
+    """The hosts that would hold a spread down if they joined before its pods are bound to the larger ones."""
+    cluster, state, mask = simulation.cluster, simulation.state, 0
+    for group, waiting in run.waiting.items():
+        if not (
+            waiting and group.required.rules.balances and any(pod.key in run.seats for pod in group.pods)
+        ):
+            continue
+        for rule in group.required.rules.balances:
+            tally, needs = rule.tally, simulation.needs[group]
+            fewest = len(tally.above) - rule.headroom - 1
+            unseen = tally.scope & state.spare & ~tally.more_than(0) & ~cluster.sleepers
+            while fewest > 1 and unseen:
+                domain = tally.domain(unseen.bit_length() - 1)
+                room = sum(
+                    min(free // need for free, need in zip(state.free[at], needs, strict=True) if need)
+                    for at in indices(domain & unseen)
+                )
+                if room < fewest and not domain & state.running:
+                    mask |= domain
+                unseen &= ~domain
+    return mask
+
+
 def _seat_placeholders(
     simulation: Simulation, groups: Sequence[PodGroup], hints: Mapping[str, str], effort: int
 ) -> dict[str, int]:
@@ -195,6 +219,7 @@ def _by_priority(
     if hints:
         run.follow(hints)
     hinted = bool(run.seats)
+    simulation.state.spare &= ~_too_small_for_now(simulation, run)
     run.place(groups)
     if not any(run.waiting.values()):
         return run.seats

@@ -177,12 +177,21 @@ class Cluster:
 
     @cached_property
     def busy(self) -> int:
-        """The nodes that stay in any case: those that are not ours, or that run a workload."""
+        """The nodes that stay in any case: not ours, in a pool that removes none, or with a workload."""
+        fixed = {
+            pool.name
+            for pool in self.snapshot.pools
+            if pool.spec.replicas is not None or pool.spec.disruption.consolidate_after == "Never"
+        }
         return mask_of(
             index
             for index, node in enumerate(self.nodes)
             if not node.offer
-            and (not node.claim or any(movable(self.snapshot, self.pods_on(index), node.claim.class_name)))
+            and (
+                not node.claim
+                or node.claim.pool_name in fixed
+                or any(movable(self.snapshot, self.pods_on(index), node.claim.class_name))
+            )
         )
 
     def pods_on(self, index: int) -> list[Pod]:

@@ -9,6 +9,7 @@ from kpssh.api.holds import FORCE_SLEEP, SLEEP
 from kpssh.api.host import HostState, SSHHost
 from kpssh.api.karpenter import NodePool
 from kpssh.api.nodeclass import SSHNodeClass
+from kpssh.api.pod import Placeholder
 from kpssh.api.power import PowerState
 from kpssh.api.transitions import is_claimable
 from kpssh.api.values.quantity import amounts
@@ -230,7 +231,9 @@ class LaunchableHosts:
         if not (self._kept or any(host.status.images for host in self._snapshot.hosts)):
             return set()
         waiting = {id(pod.spec.containers): pod for pod in self._snapshot.pods if not pod.spec.node_name}
-        return {image for pod in waiting.values() if not pod.stays_with_node for image in pod.images}
+        pods = [pod for pod in waiting.values() if not pod.stays_with_node]
+        real = [pod for pod in pods if pod.provisionable and not isinstance(pod, Placeholder)]
+        return {image for pod in real or pods for image in pod.images}
 
     def _rank(self) -> None:
         # A host with a device that others lack is kept for the pods that need one.

@@ -8,6 +8,7 @@ from kpssh.api.karpenter import NodeClaim
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.profile import SSHJoinProfile
 from kpssh.fleet.leave import leave
+from kpssh.fleet.pause import on_pause_change
 from kpssh.fleet.phases import PhaseRunner
 from kpssh.fleet.runtime.manager import Manager, forever
 from kpssh.fleet.tokens import revoke_token
@@ -38,6 +39,7 @@ class HostController:
                 caches.nodes.on_change(self._node_changed),
                 caches.classes.on_change(self._source_changed),
                 caches.profiles.on_change(self._source_changed),
+                on_pause_change(caches, self._look_at_all),
             ):
                 await forever()
 
@@ -47,8 +49,11 @@ class HostController:
 
     def _source_changed(self, old: Source | None, new: Source | None) -> None:
         if not (old and new and old.spec == new.spec):
-            for host in self._manager.caches.hosts:
-                self._host_changed(None, host)
+            self._look_at_all()
+
+    def _look_at_all(self) -> None:
+        for host in self._manager.caches.hosts:
+            self._host_changed(None, host)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if (node := new or old) and (host := self._manager.caches.hosts.get(node.name)) and host.released:

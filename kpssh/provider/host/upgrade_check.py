@@ -30,7 +30,7 @@ class UpgradeChecks:
         caches, runner = self._manager.caches, PhaseRunner(self._manager.kube, self._access, host)
         node_class, last = caches.classes.get(claim.class_name), membership_of(host).upgrade
         profile = caches.profiles.get(node_class.spec.join_profile_ref.name) if node_class else None
-        if host.state != HostState.IN_USE or claim.deleting:
+        if host.state != HostState.IN_USE or claim.deleting or caches.pause:
             return None
         if not (node_class and profile and is_upgrade(claim, node_class, profile)):
             await runner.write(lambda now: _with_check(now, None))

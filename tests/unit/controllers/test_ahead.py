@@ -123,10 +123,81 @@ def test_a_host_is_ready_for_each_run_and_sleeps_only_through_the_longer_gaps(cl
 def test_builds_return_to_the_host_that_has_their_image(cluster, sleepers):
     cluster.add_pool()
     hosts, used = sleepers(3), []
+    for host in hosts:  # Otherwise the first would win as the only one that is installed.
+        cluster.add_pod(f"on-{host}", cpu="800m")
+    for host in hosts:
+        cluster.wait_running(f"on-{host}")
+    for host in hosts:
+        cluster.delete(Pod, f"on-{host}")
+    wait_power(cluster, "Off", *hosts)
     for number, image in enumerate(("golang:1", "rust:1", "golang:1", "golang:1", "rust:1")):
         resources = {"requests": {"cpu": "500m"}}
         cluster.add_pod(f"build-{number}", **container("true", image=image, resources=resources))
         used.append(hosts.index(cluster.wait_running(f"build-{number}")))
         cluster.delete(Pod, f"build-{number}")
         wait_power(cluster, "Off", *hosts)
-    assert used == [0, 1, 0, 0, 1]
+    go, rust = used[:2]
+    assert go != rust and used == [go, rust, go, go, rust]
+
+
+def test_a_hosts_first_run_costs_one_boot_and_one_join(cluster, sleepers):
+    cluster.add_pool(node_class={"wakeAhead": True})
+    (host,) = sleepers(1, boot_delay=20, delay={"join": 5})
+    cluster.patch(SSHHost, host, {"spec": {"power": {"bootTimeout": "5m"}}})
+    boots = cluster.host(host).status.power.boots or 0
+    cluster.apply(cron_job_manifest("backup", "15 * * * *"))
+    until(cluster, 15)
+    assert cluster.host(host).state == "InUse"
+    assert (cluster.host(host).status.power.boots - boots, joins(cluster)) == (1, 1)
+
+
+@pytest.mark.parametrize("head_start", [5, 70, 200], ids=["booting", "joining", "joined"])
+def test_a_pod_does_not_wait_out_consolidate_after_for_the_limit_that_a_buffer_took(
+    cluster, sleepers, head_start
+):
+    cluster.add_pool(after="10m", limits={"cpu": "4"})
+    _, (large,) = sleepers(1, boot_delay=60, delay={"join": 20}), sleepers(1, cpu=4)
+    keep(cluster, 1)
+    cluster.sleep(head_start)
+    cluster.add_pod(cpu="3800m")
+    assert cluster.wait_running(timeout=90) == large
+
+
+def keep_on(cluster, label, **host):
+    """Adds a host, and a buffer that fits only there."""
+    (name,) = cluster.add_simulated(1, spec={"nodeLabels": {"kind": label}}, **host)
+    template = template_manifest(label, "600m", nodeSelector={"kind": label})
+    cluster.apply(template, buffer_manifest(label, podTemplateRef={"name": label}, replicas=1))
+    cluster.wait_state(name, "InUse")
+    return name
+
+
+def test_only_the_buffer_that_is_in_the_way_gives_way(cluster, powered):
+    cluster.add_pool(limits={"cpu": "6"}, disruption={"budgets": [{"nodes": "100%"}]})
+    small, medium = keep_on(cluster, "small"), keep_on(cluster, "medium", cpu=2)
+    cluster.add_simulated(1, cpu=4)
+    cluster.add_pod(cpu="3800m")
+    cluster.wait_running(timeout=120)
+    cluster.sleep(60)
+    assert [cluster.phases(each).count("leave") for each in (small, medium)] == [0, 1]
+
+
+def test_no_buffer_gives_way_to_pods_that_compete_for_another_host(cluster, powered):
+    cluster.add_pool(limits={"cpu": "99"})
+    keep_on(cluster, "gpu")
+    cluster.add_simulated(1, spec={"nodeLabels": {"kind": "ci"}}, delay={"join": 20})
+    for name, cpu in (("first", "800m"), ("second", "850m")):
+        cluster.add_pod(name, cpu=cpu, nodeSelector={"kind": "ci"})
+        cluster.sleep(5)
+    cluster.sleep(60)
+    assert "leave" not in cluster.phases()
+
+
+def test_a_pod_moves_to_the_node_that_a_buffer_holds_anyway(cluster, powered):
+    cluster.add_pool()
+    _, (large,) = cluster.add_simulated(1), cluster.add_simulated(1, cpu=4)
+    cluster.add_deployment("web", 1, cpu="600m")
+    cluster.wait_replicas("web", 1)
+    keep(cluster, 1, "2")
+    cluster.sleep(400)
+    assert [claim.host_name for claim in cluster.claims()] == [large]

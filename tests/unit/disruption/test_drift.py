@@ -101,10 +101,14 @@ def test_spares_join_first_at_any_price_and_in_any_number():
 
 @pytest.mark.parametrize(
     "others",
-    [[], [b.sleeping_host()], [b.host(cpu=1)], [b.host(), pool(limits={"nodes": "1"})], [pool(replicas=1)]],
+    [[], [b.host(cpu=1)], [b.host(), pool(limits={"nodes": "1"})], [pool(replicas=1)]],
 )
 def test_with_no_spare_to_be_had_the_host_rejoins_in_place(others):
     assert roll(drifted("a", 3), *others) == (["a"], ["a"], True)
+
+
+def test_a_spare_that_sleeps_is_woken_before_the_drain():
+    assert "to wake and take its pods" in roll(drifted("a", 3), b.sleeping_host())["a"]
 
 
 def test_a_node_is_not_drained_if_its_host_could_not_come_back():

@@ -1,18 +1,22 @@
 """Buffers and CronJobs in a plan, and the choice between hosts that serve equally. It is midnight."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from kpssh.api import names
+from kpssh.api.base import Metadata
 from kpssh.api.buffer import CapacityBuffer
 from kpssh.api.core import Node
+from kpssh.api.power import PowerDevice, PowerDeviceSpec
 from kpssh.api.values.image import image_digest
 from kpssh.api.workloads import CronJob, StoredPodTemplate, Workload
 from kpssh.planner.ahead.forecast import forecast
+from kpssh.planner.plan import plan
 from tests.support import builders as b
 from tests.support.cluster import buffer_manifest, cron_job_manifest, deployment_manifest, template_manifest
-from tests.support.planning import launched, snapshot
+from tests.support.planning import claimed, joined, launched, snapshot
 
 UNIT = StoredPodTemplate.model_validate(template_manifest("unit", "1"))
 BY_TEMPLATE, BY_WORKLOAD = (
@@ -79,7 +83,7 @@ def test_a_huge_buffer_costs_bounded_work_and_hides_no_other():
     found = buffered(
         BY_TEMPLATE | {"replicas": 2**31 - 1}, BY_TEMPLATE | {"replicas": 1}, hosts=[b.host("h")]
     )
-    assert [len(each.units) for each in found.buffers] == [5000, 1]
+    assert [len(each.units) for each in found.buffers] == [9999, 1]
 
 
 def test_a_unit_takes_only_what_real_pods_leave_even_those_of_the_lowest_priority():
@@ -202,3 +206,71 @@ def test_a_kept_node_tells_its_images_itself():
     )
     assert kept.status.image_digests == (image_digest("redis"), image_digest("redis:7@sha256:ab"))
     assert other.status.image_digests == ()
+
+
+def test_many_small_or_broken_buffers_do_not_cut_the_count_of_another():
+    broken = [{"podTemplateRef": {"name": "none"}, "replicas": 1}, BY_TEMPLATE | {"replicas": 1}] * 150
+    assert len(buffered(BY_TEMPLATE | {"replicas": 60}, *broken).buffers[0].units) == 60
+
+
+def test_the_sooner_job_gets_the_only_host():
+    jobs = [(cron_job_manifest(name, f"{minute} 1 * * *", "3"), {}) for name, minute in (("a", 1), ("z", 0))]
+    assert [each.source for each in timed(75, *jobs).seated["h"]] == ["CronJob default/z"]
+
+
+def test_the_lead_of_a_wide_job_allows_for_the_stagger():
+    device = PowerDevice.model_construct(
+        metadata=Metadata(name="switch"),
+        spec=PowerDeviceSpec.model_construct(stagger="10s", max_powered=None),
+    )
+    state = {"hosts": [sleeper(f"h{n}") for n in range(16)], "power_devices": [device]}
+    assert [len(hosts_of(timed(left, job(job={"parallelism": 16}), **state))) for left in (226, 225)] == [
+        0,
+        16,
+    ]
+
+
+def test_a_job_counts_on_an_empty_node_of_a_static_pool():
+    state = snapshot(hosts=[b.host("static", labels={"kind": "static"})], pods=[b.pod()])
+    state = joined(state, plan(state))
+    state = replace(
+        state,
+        now=b.NOW + timedelta(seconds=3580),
+        pods=[],
+        hosts=[*state.hosts, sleeper("h")],
+        classes=[
+            b.node_class(hostSelector={"matchLabels": {"kind": "static"}}),
+            b.node_class("eager", wakeAhead=True),
+        ],
+        pools=[b.pool(replicas=1), b.pool("eager", node_class="eager")],
+        cron_jobs=[CronJob.model_validate(job()[0])],
+    )
+    assert list(forecast(state).seated) == ["static"]
+
+
+def test_the_image_of_a_unit_does_not_choose_the_host_of_a_real_pod():
+    def running(image, cpu):
+        return [{"name": "main", "image": image, "resources": {"requests": {"cpu": cpu}}}]
+
+    state = snapshot(
+        nodes=[b.node(cpu=1)],
+        hosts=[
+            b.sleeping_host(n, status={"images": [image_digest(i)]})
+            for n, i in (("a", "web"), ("b", "golang"))
+        ],
+        pods=[b.pod(containers=running("golang", "3"))],
+        buffers=[CapacityBuffer.model_validate(buffer_manifest("spare", **BY_TEMPLATE, replicas=1))],
+        pod_templates=[
+            StoredPodTemplate.model_validate(template_manifest("unit", containers=running("web", "1")))
+        ],
+    )
+    assert hosts_of(forecast(state)) == {"b": 1}
+
+
+def test_a_small_host_is_left_out_of_a_spread_until_the_pods_are_bound_to_the_large_ones():
+    pods = b.pods(17, "web", "1", topologySpreadConstraints=[b.spread("web", names.HOSTNAME)])
+    state = snapshot(hosts=[b.host("a", "8500m"), b.host("b", "8500m"), b.host("small", "1500m")], pods=pods)
+    first = plan(state)
+    second = plan(replace(claimed(state, first), hints=first.hints))
+    assert len(second.placed) == 16 and second.launches == []
+    assert list(plan(joined(state, first, bind=True)).by_host) == ["small"]

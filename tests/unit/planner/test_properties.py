@@ -13,7 +13,7 @@ from kpssh.api.pod import Pod
 from kpssh.api.values.quantity import amounts
 from kpssh.planner.offline.workloads import PENDING
 from kpssh.planner.plan import plan
-from kpssh.planner.state.requests import pod_requests, with_defaults
+from kpssh.planner.state.requests import as_admitted, pod_requests
 from tests.support import builders as b
 from tests.support import constraints
 from tests.support.planning import claimed, joined, snapshot
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 def workload(random, name, odds):
     model = Pod.model_validate(constraints.pod_manifest(random, name, NAMESPACES, odds))
     model = model.but(
-        spec=with_defaults(model.spec).but(priority=random.choice((0, 0, 0, 9))), status=PENDING
+        spec=as_admitted(model.spec, ()).but(priority=random.choice((0, 0, 0, 9))), status=PENDING
     )
     return [model.but(metadata=model.metadata.but(name=f"{name}-{n}")) for n in range(random.randint(1, 5))]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kpssh.planner.state.requests import host_ports, pod_requests, with_defaults
+from kpssh.planner.state.requests import as_admitted, host_ports, pod_requests
 from tests.support import builders as b
 
 
@@ -53,7 +53,7 @@ def test_limits_fill_only_the_missing_requests():
     resources = {"requests": {"cpu": "1"}, "limits": {"cpu": "2", "memory": "1Ki"}}
     pod = b.pod(containers=[{"resources": resources}], resources={"limits": {"cpu": "4"}})
 
-    assert pod_requests(pod.but(spec=with_defaults(pod.spec))) == {"cpu": 1000, "memory": 1024, "pods": 1}
+    assert pod_requests(pod.but(spec=as_admitted(pod.spec, ()))) == {"cpu": 1000, "memory": 1024, "pods": 1}
 
 
 def test_host_network_ports_are_host_ports_but_not_those_of_a_finished_init_container():
@@ -62,5 +62,5 @@ def test_host_network_ports_are_host_ports_but_not_those_of_a_finished_init_cont
         "initContainers": [{"ports": [{"containerPort": 1}]}],
     }
 
-    assert host_ports(with_defaults(b.pod(**ports).spec)) == ()
-    assert host_ports(with_defaults(b.pod(hostNetwork=True, **ports).spec)) == (("TCP", 53, ""),)
+    assert host_ports(as_admitted(b.pod(**ports).spec, ())) == ()
+    assert host_ports(as_admitted(b.pod(hostNetwork=True, **ports).spec, ())) == (("TCP", 53, ""),)

@@ -50,6 +50,7 @@ PREVENTED = {
             ("cross_cables", {"other": "b", "then": 5}),
         ],
     ),
+    "its_last_update_succeeded": ({}, [("update", {"name": "a", "failed": True, "then": 70})]),
     "its_shim_can_tell": (
         {"cabling": "router", "old_shim": True},
         [("crash", {"down": 0.1, "then": "Switched"})],

@@ -51,7 +51,7 @@ def other(tmp_path):
 @pytest.mark.parametrize("name", shipped.names())
 def test_a_shipped_profile_is_whole_bound_and_signing_only_adds_pins(name, key):
     scripts = shipped.manifest(name)["spec"]["scripts"]
-    assert tuple(scripts) == (PHASES[1:] if name == "existing" else PHASES)
+    assert tuple(scripts) == (PHASES[2:] if name == "existing" else PHASES)
     for phase, script in scripts.items():
         assert binding(script).phases == (phase,)
         assert script.count("\nset -euo pipefail\n") == 1
@@ -63,7 +63,7 @@ def test_a_shipped_profile_is_whole_bound_and_signing_only_adds_pins(name, key):
     signed = kpssh("profile", "sign", name, "--key", key, *required)
     for phase, script in yaml.safe_load(signed)["spec"]["scripts"].items():
         assert with_pins(script, {}, False) == scripts[phase]
-        assert phase in ("install", "join") or script == scripts[phase]
+        assert phase in ("fetch", "install", "join") or script == scripts[phase]
     assert kpssh("profile", "verify", "-", "-s", f"{key}.pub", input=signed).count(" ok\n") == len(scripts)
 
 

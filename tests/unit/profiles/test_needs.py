@@ -11,7 +11,9 @@ OWN, RESOLVED = "/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"
 
 
 def run(root, files, line, **options):
-    return run_script(root, files, ["tls-bootstrap/needs", "tls-bootstrap/containerd"], line, **options)
+    return run_script(
+        root, files, [f"tls-bootstrap/{each}" for each in ("needs", "release", "containerd")], line, **options
+    )
 
 
 @pytest.mark.parametrize(

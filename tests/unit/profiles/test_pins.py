@@ -56,7 +56,7 @@ def complaint(profile, phase, env, tmp_path):
         ("k3s-agent", [ENDPOINT, CA, URL]),
         (
             "nodeadm-ssm",
-            [ENDPOINT, "KPSSH_SECRET_ACTIVATIONID", "KPSSH_VAR_clusterName", "KPSSH_VAR_region", URL],
+            [ENDPOINT, CA, "KPSSH_SECRET_ACTIVATIONID", "KPSSH_VAR_clusterName", "KPSSH_VAR_region", URL],
         ),
         ("existing", []),
     ],
@@ -68,7 +68,7 @@ def test_each_value_that_chooses_code_is_refused_by_every_script_that_reads_it(
     assert pins.unpinned(SSHJoinProfile.model_validate(source)) == expected
     signed = sign(source, env.items())
     assert pins.unpinned(SSHJoinProfile.model_validate(signed)) == []
-    for phase in ("install", "join"):
+    for phase in source["spec"]["scripts"].keys() & {"fetch", "install", "join"}:
         for variable in (each for each in expected if each in source["spec"]["scripts"][phase]):
             assert complaint(signed, phase, env, tmp_path) == ""
             assert f"another {variable}" in complaint(signed, phase, env | {variable: "theirs"}, tmp_path)
