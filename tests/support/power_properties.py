@@ -292,7 +292,6 @@ class Mishaps(RuleBasedStateMachine):
     def update(self, name, failed, then):
         rig = self.rig
         if rig.machines[name].state == "up" and not self._is_in_hand_off():
-            self.needs_help |= failed
             failure = MaintenanceFailure(reason=UPDATE_FAILED, time=rig.wall()) if failed else None
             rig.set_status(name, maintenance=Maintenance(failure=failure))
         self._pass(then)
@@ -423,7 +422,7 @@ class Mishaps(RuleBasedStateMachine):
             rig.ask("auto", name).ask("park", name).ask("unpark", name).want(name, wanted=False)
             while rig.host(name).holds.blocker:
                 rig.ask("unpark", name)
-            rig.edit(name, policy="OnDemand")
+            rig.edit(name, policy="OnDemand").set_status(name, maintenance=None)
         if self.needs_help:
             self._mend()
         sleepers = [name for name in "ab" if not rig.machines[name].old_shim]
