@@ -5,11 +5,11 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import ahead, assessing, history, latency, outages, planning, probing, scale
+from benchmarks import ahead, assessing, history, latency, outages, planning, probing, resuming, scale
 from kpssh.lab import Lab
 from tests.support.cluster import Cluster
 
-REAL = (latency.joining, latency.waking, ahead.ahead, latency.reaping, probing.probing)
+REAL = (latency.joining, latency.waking, ahead.ahead, latency.reaping, probing.probing, resuming.resuming)
 SIMULATED = (
     *(latency.claiming, latency.takeover, outages.outage, assessing.assessing, history.reporting),
     *(scale.starting, scale.burst, scale.full, scale.churn),

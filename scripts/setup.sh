@@ -15,9 +15,12 @@ for_lab=(
 )
 for_tests=(
   sshd:openssh-server snmpd:snmpd buildah:buildah chromium:chromium promtool:prometheus
-  curl:curl ps:procps busybox:busybox git:git sudo:sudo
+  curl:curl ps:procps busybox:busybox git:git sudo:sudo mosquitto:mosquitto ipmi_sim:openipmi
 )
-declare -A services=([openssh-server]="ssh.socket ssh.service" [snmpd]=snmpd.service [prometheus]=prometheus.service)
+declare -A services=(
+  [openssh-server]="ssh.socket ssh.service" [snmpd]=snmpd.service [prometheus]=prometheus.service
+  [mosquitto]=mosquitto.service [openipmi]=openipmi.service
+)
 
 can_install() { ((EUID == 0)) && command -v apt-get >/dev/null; }
 

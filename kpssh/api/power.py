@@ -62,6 +62,8 @@ class HostPower(Model):
     """`Manual`: only on request. `OnDemand`: on while claimed or wanted. `Scheduled`: on in `windows`."""
     windows: Annotated[tuple[Window, ...], Field(max_length=32)] = ()
     """Under `Scheduled`, the times to be on. Under `OnDemand`, times to stay on regardless."""
+    sleep: Literal["halt", "suspend"] = "halt"
+    """`suspend` sleeps in RAM, and wakes in seconds. It needs Wake-on-LAN or a BMC, and cuts no power."""
     idle_after: Duration = "10m"
     """How long an `OnDemand` host idles before it sleeps."""
     boot_timeout: Duration = "5m"
@@ -159,6 +161,8 @@ class PowerStatus(OutletProof):
     """The same for a person, with what to do about it."""
     purpose: Purpose | None = None
     """Set if power goes back on after this cut."""
+    suspended: bool | None = None
+    """Set from the decision to suspend it until it is back. Its outlet is not cut meanwhile."""
     request: str | None = None
     """The last power request that was taken up, with its id."""
     request_boot_id: str | None = None
@@ -250,7 +254,8 @@ class SnmpSettings(Model):
 
 class PowerDeviceSpec(Model):
     driver: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_.-]*$", max_length=63)]
-    """`snmp`, `shelly`, `tasmota`, `homeassistant`, `webhook`, `wol`, or the name of an installed driver."""
+    """`snmp`, `unifi`, `mikrotik`, `turingpi`, `redfish`, `ipmi`, `shelly`, `tasmota`, `mqtt`,
+    `homeassistant`, `webhook`, `wol`, or the name of an installed driver."""
     address: Annotated[
         str,
         Field(
@@ -264,12 +269,14 @@ class PowerDeviceSpec(Model):
     """`host` or `host:port`; a URL for the HTTP drivers; the broadcast address for `wol`."""
     secret_ref: NameRef | None = None
     """A Secret in the pool namespace with the driver's credentials, and `ca.crt` for a private CA."""
+    fingerprint: Annotated[str, Field(pattern=r"^([0-9A-Fa-f]{2}:?){32}$", max_length=96)] | None = None
+    """The SHA-256 of the device's own HTTPS certificate. That certificate alone is then trusted."""
     snmp: SnmpSettings | None = None
     """The settings of the `snmp` driver. Defaults to standard PoE over v2c."""
     options: Annotated[dict[str, Annotated[str, Field(max_length=2048)]], Field(max_length=32)] = Field(
         default_factory=dict
     )
-    """The settings of an installed driver."""
+    """The settings that only this driver has."""
     stagger: Duration = "2s"
     """The least time between two power-ons, which spreads the inrush."""
     protected_outlets: Annotated[tuple[Outlet, ...], Field(max_length=256)] = ()

@@ -10,7 +10,9 @@ from kpssh.api.host import SSHHost
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.values.duration import Duration, seconds
 
-PhaseName = Literal["fetch", "install", "join", "leave", "maintain", "reboot", "poweroff", "uninstall"]
+PhaseName = Literal[
+    "fetch", "install", "join", "leave", "maintain", "reboot", "poweroff", "suspend", "uninstall"
+]
 PHASES: tuple[PhaseName, ...] = get_args(PhaseName)
 
 Script = Annotated[str, Field(max_length=256 * 1024)]
@@ -33,6 +35,8 @@ class Scripts(Model):
     """Schedules a reboot and returns."""
     poweroff: Script | None = None
     """Halts the host before its power is cut. In Raw mode the default is a systemd poweroff."""
+    suspend: Script | None = None
+    """Schedules a suspend to RAM and returns. In Raw mode the default is systemd's."""
     uninstall: Script | None = None
     """Runs only when a user asks."""
 
@@ -45,6 +49,7 @@ class Signatures(Model):
     maintain: Signature | None = None
     reboot: Signature | None = None
     poweroff: Signature | None = None
+    suspend: Signature | None = None
     uninstall: Signature | None = None
 
 
@@ -56,6 +61,7 @@ class Timeouts(Model):
     maintain: Duration = "1h"
     reboot: Duration = "1m"
     poweroff: Duration = "1m"
+    suspend: Duration = "1m"
     uninstall: Duration = "10m"
 
 

@@ -3,9 +3,9 @@
 from kpssh.api.core import Secret
 from kpssh.api.errors import KpsshError
 from kpssh.api.power import PowerDevice
-from kpssh.power.device import DeviceClient
+from kpssh.power.device import DeviceClient, secret_of
 from kpssh.power.drivers.base import Outlet
-from kpssh.power.outlets import Evidence, Fault
+from kpssh.power.outlets import Evidence, Fault, not_armed
 from kpssh.power.wiring import plug
 from kpssh.ssh import Facts
 
@@ -19,9 +19,7 @@ class Cabling:
 
     def __init__(self, device: PowerDevice, secret: Secret | None) -> None:
         self._device = device
-        values = {key: secret.value(key) or b"" for key in secret.data} if secret else {}
-        words = {key: value.decode(errors="replace").rstrip("\r\n") for key, value in values.items()}
-        self._client = DeviceClient(device.spec, None if device.spec.secret_ref and not secret else words)
+        self._client = DeviceClient(device.spec, secret_of(device, secret))
         self._fault: Fault | None = None
 
     async def aclose(self) -> None:
@@ -44,3 +42,7 @@ class Cabling:
         elif found.agrees is False:
             raise WrongCabling(f"{self._device.name} shows that {found.message}; correct the outlet")
         return found
+
+    def warnings(self, outlet: str, facts: Facts) -> list[str]:
+        named = plug(self._device.spec, outlet).outlet
+        return [f"it will not sleep while {not_armed(named)}"] if named in facts.unarmed else []

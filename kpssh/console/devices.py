@@ -14,14 +14,22 @@ from kpssh.api.base import Json, NameRef, describe
 from kpssh.api.core import Secret
 from kpssh.api.errors import KpsshError
 from kpssh.api.power import PowerDevice
+from kpssh.api.values.duration import seconds
 from kpssh.console.writes import as_it_will_be, ensure, manifest, patched, stored, title
 from kpssh.kube.client import Kube
-from kpssh.power.device import DeviceClient
+from kpssh.power.device import DeviceClient, credentials
+from kpssh.power.drivers import driver_for
 from kpssh.power.drivers.base import Outlet
+from kpssh.power.drivers.tls import untrusted_fingerprint
+from kpssh.power.drivers.web import WebDriver
 from kpssh.power.outlets import Fault
 from kpssh.power.wiring import device_fault, plug
 
-_NEEDED = {"snmp": ("community",), "homeassistant": ("token",), "webhook": ("signingSecret",)}
+_NEEDED = {
+    "snmp": ("community",),
+    "homeassistant": ("token",),
+    "webhook": ("signingSecret",),
+} | dict.fromkeys(("unifi", "mikrotik", "turingpi", "redfish", "ipmi"), ("username", "password"))
 
 
 def device_manifest(name: str, namespace: str, segment: str | None, spec: Json) -> Json:
@@ -32,11 +40,9 @@ def device_manifest(name: str, namespace: str, segment: str | None, spec: Json) 
         raise KpsshError("--address must hold no login; use --ask username --ask password")
     try:
         NameRef(name=name)
-        fault = device_fault(PowerDevice.model_validate(wanted).spec)
+        driver_for(PowerDevice.model_validate(wanted).spec.driver)
     except ValidationError as error:
         raise KpsshError(describe(error)) from None
-    if fault:
-        raise KpsshError(fault.message)
     return wanted
 
 
@@ -53,6 +59,8 @@ class Registration:
     async def begin(cls, kube: Kube, wanted: Json) -> Self:
         await kube.list(PowerDevice, wanted["metadata"]["namespace"])  # fails clearly if the CRD is missing
         device = PowerDevice.model_validate(patched(await stored(kube, wanted), wanted))
+        if fault := device_fault(device.spec):
+            raise KpsshError(fault.message)
         ref = device.spec.secret_ref
         held = await kube.get(Secret, ref.name, device.namespace) if ref else None
         return cls(kube, wanted, device, {key: held.value(key) or b"" for key in held.data} if held else {})
@@ -68,6 +76,17 @@ class Registration:
         needed = ("username", "authPassword") if v3 else _NEEDED.get(spec.driver, ())
         return [key for key in needed if key not in self.credentials]
 
+    def unpinned_certificate(self) -> str | None:
+        """The fingerprint of a certificate that the device would not be trusted with as it is."""
+        spec, driver = self.device.spec, driver_for(self.device.spec.driver)
+        if not issubclass(driver, WebDriver) or "ca.crt" in self.credentials:
+            return None
+        if (url := driver.url(spec)).scheme != "https" or not (url.host and url.port):
+            return None
+        found = untrusted_fingerprint(url.host, url.port, seconds(spec.timeout))
+        pinned = (spec.fingerprint or "").replace(":", "").upper()
+        return found if found and found.replace(":", "") != pinned else None
+
     def give(self, credentials: Mapping[str, bytes], expected: Collection[str]) -> None:
         if not all(re.fullmatch(r"[\w.-]{1,253}", key, re.ASCII) for key in credentials):
             raise KpsshError("the KEY of a credential is a word, such as community or password")
@@ -77,10 +96,7 @@ class Registration:
             self.wanted["spec"]["secretRef"] = {"name": self._secret_name}
 
     async def read(self, outlet: str) -> str:
-        secret = {
-            key: value.decode(errors="replace").rstrip("\r\n") for key, value in self.credentials.items()
-        }
-        async with aclosing(DeviceClient(self.device.spec, secret)) as client:
+        async with aclosing(DeviceClient(self.device.spec, credentials(self.credentials))) as client:
             result = await client.read(Outlet(plug(self.device.spec, outlet).outlet, "no_host"))
         if isinstance(result, Fault):
             raise KpsshError(f"{result.message}\nNothing was changed.")

@@ -262,13 +262,17 @@ class Enrolment:
         if power := each.host.spec.power:
             # A registered host may be out of reach. The power process checks its outlet before any cut.
             with suppress(SSHError):
-                found = await cabling.check(name, power.outlet, each.facts or await access.probe(each.host))
+                facts = each.facts or await access.probe(each.host)
+                found = await cabling.check(name, power.outlet, facts)
+                each.notes += cabling.warnings(power.outlet, facts)
                 if isinstance(found, Fault):
                     each.notes.append(f"its outlet could not be checked from here: {found.message}")
                 elif found.agrees:
                     self._progress(f"{name}: {device} shows that {found.message}")
             return
-        outlet = await cabling.find(each.facts or await access.probe(each.host))
+        facts = each.facts or await access.probe(each.host)
+        outlet = await cabling.find(facts)
+        each.notes += cabling.warnings(outlet, facts)
         self._progress(f"{name}: found on outlet {outlet} of {device}")
         each.draft = replace(each.draft, manifest=with_outlet(each.draft.manifest, outlet))
         each.host = _candidate(each.draft, self._caches.hosts.get(name)).host

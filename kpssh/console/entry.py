@@ -128,6 +128,12 @@ def _policy(text: str) -> str:
     return policy
 
 
+def _sleep(text: str) -> str:
+    if text.lower() not in ("halt", "suspend"):
+        raise ValueError(f"{text[:40]!r} is not halt or suspend")
+    return text.lower()
+
+
 def _labels(text: str) -> dict[str, str]:
     pairs = [each.partition("=") for each in re.split(r"[\s,;]+", text) if each]
     if not all(sign for _, sign, _ in pairs):
@@ -181,13 +187,14 @@ FIELDS: dict[str, tuple[Callable[[str], object], tuple[str, ...]]] = {
     # Not `_decimal`: 1.10 is port 10 of group 1.
     "outlet": (lambda text: re.sub(r"^(\d+)\.0$", r"\1", text), ("spec", "power", "outlet")),
     "policy": (_policy, ("spec", "power", "policy")),
+    "sleep": (_sleep, ("spec", "power", "sleep")),
     "idle_after": (_duration, ("spec", "power", "idleAfter")),
     "idle_watts": (_watts, ("spec", "power", "idleWatts")),
     "window": (_windows, ("spec", "power", "windows")),
 }
 _NEEDS = {"cpu": "memory", "memory": "cpu", "jump": "jump_secret", "jump_secret": "jump"}
 _POWER_NEEDS = {"outlet": "device", "window": "device"}
-_OF_AN_OUTLET = ("device", "policy", "idle_after", "idle_watts", "window")
+_OF_AN_OUTLET = ("device", "policy", "sleep", "idle_after", "idle_watts", "window")
 
 
 def with_defaults(entry: Entry, defaults: Mapping[str, str]) -> Entry:

@@ -16,7 +16,8 @@ def _then(host: SSHHost) -> str:
     if (power := host.spec.power) is None:
         return "It stays powered, because it has no outlet (--device)"
     if power.policy == "OnDemand":
-        return f"After another {power.idle_after} it halts, and its outlet is switched off"
+        how = "suspends" if power.sleep == "suspend" else "halts, and its outlet is switched off"
+        return f"After another {power.idle_after} it {how}"
     if power.policy == "Scheduled":
         return "Outside its windows it is drained and switched off in any case"
     return f"It stays powered until `kpssh host sleep {host.name}` (see --policy)"

@@ -35,7 +35,7 @@ def start_phase_series(*phases: str) -> None:
 
 
 def addresses(host: SSHHost) -> Inputs:
-    """The host's addresses, which are the only inputs of `leave`, `reboot` and `poweroff`."""
+    """The host's addresses, which are the only inputs of `leave` and of the phases that stop it."""
     return Inputs(host_address=host.spec.address, node_address=host.node_address)
 
 

@@ -46,7 +46,7 @@ class Controller:
 
     async def run(self) -> None:
         caches = self._caches
-        start_phase_series("poweroff")
+        start_phase_series("poweroff", "suspend")
         async with (
             aclosing(self._store),
             aclosing(self._ssh),

@@ -5,16 +5,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TypeVar
 
-from kpssh.api.power import PowerDeviceSpec
+from kpssh.api.core import Secret
+from kpssh.api.power import PowerDevice, PowerDeviceSpec
+from kpssh.api.values.backoff import delay
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import seconds
 from kpssh.power.device_queue import Line, Priority
 from kpssh.power.drivers import driver_for
 from kpssh.power.drivers.base import (
+    AccessDenied,
     DeviceError,
     DeviceUnreachable,
     Driver,
     GarbledReply,
+    LoginRefused,
     Misconfigured,
     NotDelivered,
     Outlet,
@@ -33,6 +37,8 @@ Confirm = Callable[[], Awaitable[None]]
 RETRY_PAUSES = (0.25, 2.25)
 OPEN_TIMEOUT, CLOSE_TIMEOUT = 30.0, 5.0
 _READ_BACK_PAUSE = 0.25
+# The first and the longest. A device may refuse a right login while it starts, so the pause does end.
+_PAUSES_AFTER_REFUSAL = (300.0, 86400.0)
 
 
 class DeviceClient:
@@ -49,6 +55,8 @@ class DeviceClient:
         self._deadline: asyncio.Timeout | None = None  # of the driver call in progress
         self._closed = False
         self._obeying: set[str] = set()
+        self._refusals = 0  # logins that were refused in a row
+        self._refused: tuple[LoginRefused, float] | None = None  # the last of them, and when to try again
 
     def sample(self, outlet_id: str) -> Sample | None:
         """The last read of an outlet. A command, or a fault of the whole device, voids earlier reads."""
@@ -75,7 +83,8 @@ class DeviceClient:
         pauses = list(RETRY_PAUSES)
         while error := await self._send(outlet, on, confirm):
             if not isinstance(error, DeviceUnreachable):
-                return self._fault(error)
+                is_done = self._may_be_needless(error) and _state(await self.read(outlet)) is on
+                return None if is_done else self._fault(error)
             if not isinstance(error, NotDelivered):
                 # The device may be slow, or only its reply may be lost.
                 result = await self._read_back(outlet, on)
@@ -102,7 +111,11 @@ class DeviceClient:
         async def request(driver: Driver) -> None:
             sample = self.sample(outlet.id)
             if outlet.id not in self._obeying and sample and _state(sample.result) is True:
-                await driver.switch(outlet, True)
+                try:
+                    await driver.switch(outlet, True)
+                except DeviceError as error:
+                    if not self._may_be_needless(error):
+                        raise
                 self._obeying.add(outlet.id)
 
         return await self._inquire(request)
@@ -121,9 +134,17 @@ class DeviceClient:
             return found
         return Evidence(None, message=f"driver {self.spec.driver} cannot tell what an outlet feeds")
 
+    async def outlets(self) -> Mapping[str, str] | Fault:
+        """The label of each outlet that the device lists."""
+        return await self._inquire(lambda driver: driver.outlets())
+
     async def aclose(self) -> None:
         async with self._turn(Priority.CLOSE):
             self._closed = True
+
+    def _may_be_needless(self, error: DeviceError) -> bool:
+        """Some BMCs refuse to bring about the state that the machine is in already."""
+        return bool(self._driver and self._driver.reports_machine) and not isinstance(error, AccessDenied)
 
     async def _read(self, outlet: Outlet, priority: Priority) -> Reading | Fault:
         earlier = self.fault
@@ -207,7 +228,8 @@ class DeviceClient:
 
     async def _read_back(self, outlet: Outlet, on: bool) -> Reading | Fault:
         """Reads until the outlet shows this state or `settleTimeout` has passed. Returns the last read."""
-        deadline = monotonic() + seconds(self.spec.settle_timeout)
+        least = self._driver.least_settle_timeout if self._driver else 0
+        deadline = monotonic() + max(least, seconds(self.spec.settle_timeout))
         while _state(result := await self.read(outlet)) not in (on, None) and monotonic() < deadline:
             await asyncio.sleep(_READ_BACK_PAUSE)
         return result
@@ -236,9 +258,20 @@ class DeviceClient:
 
     async def _call(self, call: Callable[[], Awaitable[T]], timeout: float) -> T:
         """Calls the driver with a timeout. Any failure becomes a `DeviceError` of this device alone."""
+        if self._refused and monotonic() < self._refused[1]:
+            raise self._refused[0].with_traceback(None)
         try:
             async with asyncio.timeout(timeout) as self._deadline:
-                return await call()
+                result = await call()
+            self._refusals = 0
+            return result
+        except LoginRefused as error:
+            self._refusals += 1
+            held = LoginRefused(
+                f"{error}. To avoid a ban, kpssh waits for an edit of the Secret or the device"
+            )
+            self._refused = held, monotonic() + delay(self._refusals, *_PAUSES_AFTER_REFUSAL, factor=4)
+            raise held from None
         except DeviceError:
             raise
         except TimeoutError:
@@ -289,6 +322,7 @@ class DeviceClient:
         return driver
 
     async def _close(self, driver: Driver) -> None:
+        self._refused = None
         with suppress(DeviceError):
             await self._call(driver.close, CLOSE_TIMEOUT)
 
@@ -296,6 +330,18 @@ class DeviceClient:
         # A third-party driver may quote credentials in its errors, so redact them.
         hidden = (value for key, value in (self.secret or {}).items() if key not in ("username", "ca.crt"))
         return Fault(error.reason, tail(str(error).encode(errors="replace"), hidden))
+
+
+def credentials(values: Mapping[str, bytes | None]) -> dict[str, str]:
+    """A Secret's values as text, without the newline that an editor adds to a file."""
+    return {key: (value or b"").decode(errors="replace").rstrip("\r\n") for key, value in values.items()}
+
+
+def secret_of(device: PowerDevice, secret: Secret | None) -> dict[str, str] | None:
+    """What a `DeviceClient` takes. `secret` is the one that the device names, if that exists."""
+    if secret is None:
+        return None if device.spec.secret_ref else {}
+    return credentials({key: secret.value(key) for key in secret.data})
 
 
 def _state(result: Reading | Fault) -> bool | str | None:

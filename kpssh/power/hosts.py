@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from kpssh.api import attribution, transitions
 from kpssh.api.base import Metadata
 from kpssh.api.host import HostStatus, SSHHost
-from kpssh.api.profile import ProfileSpec, Scripts, SSHJoinProfile
+from kpssh.api.profile import PhaseName, ProfileSpec, Scripts, SSHJoinProfile
 from kpssh.api.values.clock import monotonic
 from kpssh.fleet.observation import Observation
 from kpssh.fleet.phases import PhaseRunner
@@ -51,12 +51,12 @@ class SSHHosts:
             return current.status
 
         began, runner = monotonic(), PhaseRunner(self._manager.kube, self._access, host)
+        suspends = host.status.power and host.status.power.suspended
+        phase: PhaseName = "suspend" if suspends else "poweroff"
         try:
-            await runner.run(
-                poweroff_profile(self._manager.caches, host), "poweroff", unchanged, confirm=confirm
-            )
+            await runner.run(poweroff_profile(self._manager.caches, host), phase, unchanged, confirm=confirm)
         except (SSHError, ProfileError) as error:
             untouched = not (isinstance(error, SSHError) and error.started)
-            fault = Fault("HaltFailed", f"it could not be halted: {error}")
+            fault = Fault("HaltFailed", f"it could not be {'suspended' if suspends else 'halted'}: {error}")
             return Attempt(began, monotonic(), 1, fault, untouched)
         return Attempt(began, monotonic())

@@ -20,6 +20,7 @@ class Plug:
     key: str  # the same for every spelling of this device and outlet
     device: PowerDeviceSpec
     cuts: bool = True
+    reports_machine: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,8 @@ class Evidence:
     agrees: bool | None  # None if it cannot tell
     source: str = ""  # in CamelCase, such as ForwardingTable
     message: str = ""  # what it showed, or why it cannot tell, as a clause
+
+
+def not_armed(mac: str) -> str:
+    fix = "run `ethtool -s CARD wol g` there, and keep that with WakeOnLan=magic in a systemd link file"
+    return f"Wake-on-LAN is off on its card {mac}; {fix}"

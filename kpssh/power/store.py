@@ -15,7 +15,7 @@ from kpssh.fleet.pause import fresh_pause
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.writes import add_finalizer, difference, update_status
 from kpssh.power import requests, wiring
-from kpssh.power.device import DeviceClient
+from kpssh.power.device import DeviceClient, secret_of
 from kpssh.power.hosts import poweroff_profile
 from kpssh.power.outlets import Fault, Plug
 
@@ -85,14 +85,8 @@ class ClusterStore:
         return client
 
     def _secret(self, device: PowerDevice) -> dict[str, str] | None:
-        if device.spec.secret_ref is None:
-            return {}
-        if (secret := self._caches.secrets.get(device.spec.secret_ref.name)) is None:
-            return None
-        # `--from-file` keeps the newline that an editor adds.
-        return {
-            key: (secret.value(key) or b"").decode(errors="replace").rstrip("\r\n") for key in secret.data
-        }
+        ref = device.spec.secret_ref
+        return secret_of(device, self._caches.secrets.get(ref.name) if ref else None)
 
     def retire(self, name: str) -> None:
         if client := self._clients.pop(name, None):

@@ -16,6 +16,12 @@ from kpssh.power.outlets import Fault, Plug
 # it.
 Known = dict[tuple[str, str, str], Plug | Fault]
 
+_CANNOT_RESUME = Fault(
+    "Misconfigured",
+    "its device only switches the supply, which cannot end a suspend; "
+    "use a wol, redfish or ipmi device, or set sleep to halt",
+)
+
 
 def plug(device: PowerDeviceSpec, outlet: str) -> Plug:
     """Raises a DeviceError if the driver, the address or the outlet makes no sense."""
@@ -23,7 +29,9 @@ def plug(device: PowerDeviceSpec, outlet: str) -> Plug:
     outlet = driver.outlet(device, outlet)
     # A digest, because the key goes into a status and a webhook's URL can be a secret.
     place = digest([device.driver, normal_address(driver.endpoint(device))])
-    return Plug(outlet, f"{driver.target(device, outlet)}@{place}", device, driver.cuts)
+    return Plug(
+        outlet, f"{driver.target(device, outlet)}@{place}", device, driver.cuts, driver.reports_machine
+    )
 
 
 def _protected(devices: Iterable[PowerDevice]) -> set[tuple[str, str]]:
@@ -73,6 +81,8 @@ def wire(
             found = plugs[host.name] = known[asked]
             if isinstance(found, Plug):
                 sharing[host.segment, found.key].append(host.name)
+                if power.sleep == "suspend" and found.cuts and not found.reports_machine:
+                    plugs[host.name] = _CANNOT_RESUME
     protected = _protected(devices.values())
     for key, names in sharing.items():
         if key in protected:

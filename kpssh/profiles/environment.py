@@ -15,7 +15,7 @@ from kpssh.profiles.template.functions import quoted
 __all__ = ["BARE_PHASES", "Inputs", "Prepared", "ProfileError", "prepare", "variables"]
 
 # These must still work once the claim, the class and its Secret are gone.
-BARE_PHASES: tuple[PhaseName, ...] = ("leave", "reboot", "poweroff")
+BARE_PHASES: tuple[PhaseName, ...] = ("leave", "reboot", "poweroff", "suspend")
 
 # Template field: environment variable.
 FIELDS = {
@@ -161,7 +161,7 @@ def _environment(
 def _script(profile: SSHJoinProfile, phase: PhaseName, verified: bool) -> str:
     if script := profile.script(phase):
         return script
-    if phase in ("poweroff", "reboot") and not verified:
+    if phase in ("poweroff", "reboot", "suspend") and not verified:
         return shipped.script("common", phase)
     fix = "add one and sign it" if verified else "add one"
     raise ProfileError(f"profile {profile.name} has no {phase} script; {fix}", "PhaseMissing")

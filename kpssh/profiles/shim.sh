@@ -156,6 +156,18 @@ print_identity() {
   first_line "$net/$nic/address" && echo "link_mac=$value"
 }
 
+# The cards that can tell, and that a magic packet would not wake.
+print_unarmed() {
+  command -v ethtool >/dev/null || return 0
+  for file in "$net"/*/device; do
+    file=${file%/device}
+    case $(ethtool "${file##*/}" 2>/dev/null | awk '$1 == "Wake-on:" { print $2 }') in
+      '' | *g*) ;;
+      *) first_line "$file/address" && echo "unarmed=$value" ;;
+    esac
+  done
+}
+
 print_uptime() {
   read -r value </proc/1/stat && read -r now _ </proc/uptime || return 0
   # shellcheck disable=SC2086
@@ -336,7 +348,7 @@ probe() {
   ! has_memory_cgroup || cgroup=1
   [ ! -e "$root/run/reboot-required" ] || reboot=1
   [ "$(systemctl is-system-running 2>/dev/null)" != stopping ] || stopping=1
-  more=$({ PATH=$PATH:/usr/sbin:/sbin && print_identity; print_uptime; print_certificate; print_work; } 2>/dev/null) ||
+  more=$({ PATH=$PATH:/usr/sbin:/sbin && print_identity; print_unarmed; print_uptime; print_certificate; print_work; } 2>/dev/null) ||
     extra="$extra work=unknown"
   set -f
   # One write, so that it is one packet. `extra` holds a line in each word.
@@ -580,7 +592,7 @@ set -f
 IFS=$newline
 read_envelope
 case $phase in
-  probe | load | fetch | install | join | leave | maintain | reboot | poweroff | uninstall) ;;
+  probe | load | fetch | install | join | leave | maintain | reboot | poweroff | suspend | uninstall) ;;
   *) fail 5 'unknown phase' ;;
 esac
 if [ "$phase" != probe ] && [ "$phase" != load ]; then

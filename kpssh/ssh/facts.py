@@ -64,6 +64,7 @@ def parse_facts(output: bytes, fingerprint: str) -> Facts:
         identity=read_identity(lines),
         macs=read_macs(lines),
         link_mac=valid_mac(extra.get("link_mac", "")),
+        unarmed=tuple(value.lower() for key, value in pairs if key == "unarmed"),
         uptime=None if uptime is None else uptime / 100,
         stopping=flag("stopping"),
         reboot_required=flag("reboot_required"),

@@ -108,6 +108,7 @@ class Facts:
     identity: Identity | None = None
     macs: tuple[str, ...] = ()  # the permanent addresses of all its interfaces
     link_mac: str | None = None  # the address that its frames to us carry, which a switch learns
+    unarmed: tuple[str, ...] = ()  # the addresses of the cards on which Wake-on-LAN is off
     uptime: float | None = None  # seconds since its init process started
     stopping: bool | None = None  # a shutdown is under way
     reboot_required: bool | None = None  # a shim that does not say also lacks `fetch` and `maintain`

@@ -8,7 +8,7 @@ from kpssh.ssh.redact import tail
 from kpssh.ssh.session import STARTED, Session
 
 # These take the connection down with the host.
-FINAL_PHASES = ("poweroff", "reboot")
+FINAL_PHASES = ("poweroff", "reboot", "suspend")
 
 LOGIN_SCRIPT_FIX = (
     "check that the login has a shell, and that no line such as `exec fish` in ~/.bashrc replaces it"

@@ -37,6 +37,7 @@ def emulate(machine, image):
         "m": "3072",
         "display": "none",
         "serial": "stdio",
+        "monitor": f"unix:{machine.disk}/monitor,server,nowait",
         "kernel": next(image.glob("boot/vmlinuz-*")),
         "initrd": next(image.glob("boot/initrd.img-*")),
         "append": "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off",

@@ -97,6 +97,9 @@ class Tasmota(Plug):
     words, old = ("OFF", "ON"), False
 
     async def answer(self, request):
+        if request.headers.get("Referer") != f"http://{request.url.host}/":  # as with SetOption128 0
+            request.transport.close()
+            return web.Response()
         arguments = {**request.query, **await request.post()}
         if arguments.get("password") != self.password and (self.old or not self.has_basic_login(request)):
             warning = {"WARNING": "Need user=<username>&password=<password>"}
@@ -127,14 +130,17 @@ class HomeAssistant(Plug):
             if (entity := (await request.json())["entity_id"]) in entities:
                 self.turn(entities.index(entity), request.path.endswith("_on"))
             return []
-        if (entity := request.path.removeprefix("/api/states/")) not in entities:
+        states = {}
+        for entity, on in zip(entities, self.relays, strict=True):
+            sensor = f"{entity.replace('switch', 'sensor')}_power"
+            states[entity] = {"entity_id": entity, "state": "on" if on else "off"}
+            unit = {"unit_of_measurement": "kW"}
+            states[sensor] = {"entity_id": sensor, "state": str(0.0045 * on), "attributes": unit}
+        if request.path == "/api/states":
+            return list(states.values())
+        if (entity := request.path.removeprefix("/api/states/")) not in states:
             raise web.HTTPNotFound
-        on = self.relays[entities.index(entity)]
-        return {
-            "entity_id": entity,
-            "state": "on" if on else "off",
-            "attributes": {"current_power_w": 4.5 * on},
-        }
+        return states[entity]
 
 
 if __name__ == "__main__":

@@ -35,14 +35,14 @@ class _Errors(logging.Handler):
 class Rig:
     """Host `a` is on outlet 1, `b` on 2 and so on. Then come a router, and an empty outlet."""
 
-    def __init__(self, count=1, table=True, cuts=True, device=None, start=True, **power):
+    def __init__(self, count=1, table=True, cuts=True, device=None, start=True, bmc=False, **power):
         self.loop = VirtualLoop()
         asyncio.set_event_loop(self.loop)
         self.names = HOSTS[:count]
         machines = [
             Machine(name, f"{name}.test", str(n)) for n, name in enumerate((*self.names, "router"), 1)
         ]
-        self.shelf = Shelf(self.loop, machines, table, cuts)
+        self.shelf = Shelf(self.loop, machines, table, cuts, bmc)
         self.shelf.on_change = lambda machine: self._others_due()
         self.machines, self.events, self.budgets = self.shelf.machines, [], set()
         self.skew = timedelta()

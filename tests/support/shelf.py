@@ -25,7 +25,7 @@ class Machine:
     name: str
     address: str
     outlet: str
-    state: str = "up"  # or off, firmware, starting, stopping, halted, hung
+    state: str = "up"  # or off, firmware, starting, stopping, halted, hung, suspended
     boot_id: str = field(default_factory=lambda: f"boot-{next(_boots)}")
     booted: float = 0.0
     changed: float = 0.0
@@ -34,7 +34,8 @@ class Machine:
     foreign: float | None = None  # since when it runs someone else's kubelet
     kubelet: bool = False
     # What can be wrong with it.
-    restarts = halt_fails = never_boots = no_sshd = refuses_key = old_shim = unfit = trips = False
+    restarts = halt_fails = never_boots = no_sshd = refuses_key = old_shim = unfit = trips = unarmed = False
+    hangs_at_halt = wakes_at_once = False
     _timer = None
 
     @property
@@ -49,8 +50,8 @@ class Machine:
 class Shelf:
     """`on_halt` and `on_command` see each act of kpssh's before it takes effect."""
 
-    def __init__(self, loop, machines, table=True, cuts=True):
-        self.loop, self.table, self.cuts = loop, table, cuts
+    def __init__(self, loop, machines, table=True, cuts=True, bmc=False):
+        self.loop, self.table, self.cuts, self.bmc = loop, table, cuts, bmc
         self.machines = {each.name: each for each in machines}
         self.live = dict.fromkeys(map(str, range(1, len(machines) + 2)), True)
         self.log = []
@@ -74,6 +75,8 @@ class Shelf:
             machine.work, machine.foreign, machine.kubelet = {}, None, False
         if state == "starting":
             machine.boot_id, machine.booted = f"boot-{next(_boots)}", self.loop.time()
+        if self.bmc and state == "halted" and not machine.hangs_at_halt:
+            self.live[machine.outlet] = False
         if state == "up" and machine.trips:
             self.loop.call_later(3, lambda: machine.trips and self.press(machine.outlet, False))
         following = {
@@ -94,7 +97,10 @@ class Shelf:
 
     def command(self, outlet, on):
         machine = self.fed_by(outlet)
-        if not self.cuts:
+        if on and machine and machine.state == "suspended" and (self.bmc or not self.cuts):
+            self.log.append((machine.name, "resume"))
+            self.become(machine, "up")
+        elif not self.cuts:
             if on and machine.state == "halted":
                 self.log.append((machine.name, "on"))
                 self.become(machine, "firmware")
@@ -126,12 +132,13 @@ class Shelf:
             boot_id=machine.boot_id,
             memory_cgroup=not machine.unfit,
             work=tuple(Work(kind, f"alice is at work ({kind})") for kind in kinds),
+            unarmed=(machine.outlet,) * machine.unarmed,
             **news,
         )
         return Observation(Presence.LOGGED_IN, began, now, facts)
 
     def driver(self):
-        return type("Switch", (_Switch,), {"shelf": self, "cuts": self.cuts})
+        return type("Switch", (_Switch,), {"shelf": self, "cuts": self.cuts, "reports_machine": self.bmc})
 
 
 class _Switch(Driver):
@@ -205,7 +212,7 @@ class Access:
         return host
 
     async def run(self, host, phase):
-        assert phase.name == "poweroff"
+        assert phase.name in ("poweroff", "suspend")
         machine = self._shelf.at(host.spec.address)
         # The connection of the last observation is used, and it does not outlive a boot or an address.
         if not self._shelf.observation(host.spec.address, 0).facts or self._kept.get(host.name) != (
@@ -216,8 +223,10 @@ class Access:
         self._shelf.on_halt(host, machine)
         if machine.halt_fails:
             raise ScriptFailed("poweroff failed")
-        self._shelf.log.append((machine.name, "halt while joined" if machine.kubelet else "halt"))
-        self._shelf.become(machine, "stopping")
+        act = "halt" if phase.name == "poweroff" else "suspend"
+        self._shelf.log.append((machine.name, f"{act} while joined" if machine.kubelet else act))
+        if not machine.wakes_at_once:
+            self._shelf.become(machine, "stopping" if act == "halt" else "suspended")
         await asyncio.sleep(0.05)
 
     def forget(self, name):

@@ -56,8 +56,9 @@ spec:
           spec:
             properties:
               driver:
-                description: '`snmp`, `shelly`, `tasmota`, `homeassistant`, `webhook`, `wol`, or the name of an
-                  installed driver.'
+                description: |-
+                  `snmp`, `unifi`, `mikrotik`, `turingpi`, `redfish`, `ipmi`, `shelly`, `tasmota`, `mqtt`,
+                  `homeassistant`, `webhook`, `wol`, or the name of an installed driver.
                 maxLength: 63
                 pattern: ^[a-z0-9][a-z0-9_.-]*$
                 type: string
@@ -80,6 +81,11 @@ spec:
                 type: object
                 description: A Secret in the pool namespace with the driver's credentials, and `ca.crt` for a private
                   CA.
+              fingerprint:
+                maxLength: 96
+                pattern: ^([0-9A-Fa-f]{2}:?){32}$
+                type: string
+                description: The SHA-256 of the device's own HTTPS certificate. That certificate alone is then trusted.
               snmp:
                 properties:
                   version:
@@ -184,7 +190,7 @@ spec:
                 additionalProperties:
                   maxLength: 2048
                   type: string
-                description: The settings of an installed driver.
+                description: The settings that only this driver has.
                 maxProperties: 32
                 type: object
               stagger:

@@ -271,6 +271,14 @@ spec:
                       type: object
                     maxItems: 32
                     type: array
+                  sleep:
+                    description: '`suspend` sleeps in RAM, and wakes in seconds. It needs Wake-on-LAN or a BMC,
+                      and cuts no power.'
+                    enum:
+                    - halt
+                    - suspend
+                    type: string
+                    default: halt
                   idleAfter:
                     description: How long an `OnDemand` host idles before it sleeps.
                     maxLength: 32
@@ -777,6 +785,9 @@ spec:
                     - Recovery
                     type: string
                     description: Set if power goes back on after this cut.
+                  suspended:
+                    type: boolean
+                    description: Set from the decision to suspend it until it is back. Its outlet is not cut meanwhile.
                   request:
                     type: string
                     description: The last power request that was taken up, with its id.

@@ -84,6 +84,10 @@ spec:
                     maxLength: 262144
                     type: string
                     description: Halts the host before its power is cut. In Raw mode the default is a systemd poweroff.
+                  suspend:
+                    maxLength: 262144
+                    type: string
+                    description: Schedules a suspend to RAM and returns. In Raw mode the default is systemd's.
                   uninstall:
                     maxLength: 262144
                     type: string
@@ -114,6 +118,9 @@ spec:
                     maxLength: 16384
                     type: string
                   poweroff:
+                    maxLength: 16384
+                    type: string
+                  suspend:
                     maxLength: 16384
                     type: string
                   uninstall:
@@ -158,6 +165,11 @@ spec:
                     pattern: ^([0-9]+(s|m|h))+$
                     type: string
                     default: 1m
+                  suspend:
+                    maxLength: 32
+                    pattern: ^([0-9]+(s|m|h))+$
+                    type: string
+                    default: 1m
                   uninstall:
                     maxLength: 32
                     pattern: ^([0-9]+(s|m|h))+$
@@ -173,6 +185,7 @@ spec:
                   maintain: 1h
                   reboot: 1m
                   poweroff: 1m
+                  suspend: 1m
                   uninstall: 10m
             required:
             - scripts

@@ -29,6 +29,7 @@ Outlets = Annotated[
 ]
 Windows = Annotated[list[str] | None, flag("WINDOW", "When to be on: '0 8 * * 1-5 for 10h in Europe/Paris'.")]
 Policy = Annotated[str | None, flag("POLICY", "Manual (default), OnDemand or Scheduled.", "--policy")]
+Sleep = Annotated[str | None, flag("HOW", "halt (default), or suspend to RAM.", "--sleep")]
 IdleAfter = Annotated[str | None, flag("DURATION", "Under OnDemand, sleep after this. Default: 10m.")]
 IdleWatts = Annotated[str | None, flag("WATTS", "The idle draw, for the savings figure.")]
 Probe = Annotated[

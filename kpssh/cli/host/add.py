@@ -28,6 +28,7 @@ def add(
     device: shared.Device = None,
     outlet: shared.Outlets = None,
     policy: shared.Policy = None,
+    sleep: shared.Sleep = None,
     idle_after: shared.IdleAfter = None,
     idle_watts: shared.IdleWatts = None,
     window: shared.Windows = None,
@@ -78,6 +79,7 @@ def add(
         "device": device,
         "policy": policy,
         "window": ";".join(window or ()),
+        "sleep": sleep,
         "idle_after": idle_after,
         "idle_watts": idle_watts,
     }

@@ -31,7 +31,7 @@ def admit(host: Host, request: Request) -> None:
         request.phase == "load" and not (behaviour.old_shim and request.verified)
     ):
         return
-    lacking = ("fetch", "maintain", "reboot", "poweroff") if behaviour.old_shim else ()
+    lacking = ("fetch", "maintain", "reboot", "poweroff", "suspend") if behaviour.old_shim else ()
     if request.phase not in typing.get_args(PhaseName) or request.phase in lacking:
         raise Exit(5, "kpssh: unknown phase\n")
     if behaviour.allowed_signers:

@@ -200,8 +200,15 @@ class DisruptionView:
 
     def held_ahead(self, candidate: Candidate) -> Note | None:
         """An empty node stays while it is the room of pods that are yet to come."""
-        seated = self.memory.placeholders.get(candidate.host_name)
-        return Note(candidate, f"it keeps room for {seated[0]}", "Unconsolidatable") if seated else None
+        if seated := self.memory.placeholders.get(candidate.host_name):
+            return Note(candidate, f"it keeps room for {seated[0]}", "Unconsolidatable")
+        # The planner counts a pod's room as taken until the pod has ended.
+        looks_ahead = self.snapshot.buffers or (candidate.node_class and candidate.node_class.spec.wake_ahead)
+        if looks_ahead and any(
+            pod.deleting and not (pod.terminal or pod.stays_with_node) for pod in candidate.pods
+        ):
+            return Note(candidate, "a pod is ending, and a buffer or a job may need its room", "")
+        return None
 
     @cached_property
     def _nominated(self) -> set[str]:

@@ -8,9 +8,15 @@ from kpssh.power.drivers.base import Driver, Misconfigured
 GROUP = "kpssh.power_drivers"
 _OURS = {
     "homeassistant": "HomeAssistant",
+    "ipmi": "Ipmi",
+    "mikrotik": "MikroTik",
+    "mqtt": "Mqtt",
+    "redfish": "Redfish",
     "shelly": "Shelly",
     "snmp": "Snmp",
     "tasmota": "Tasmota",
+    "turingpi": "TuringPi",
+    "unifi": "UniFi",
     "webhook": "Webhook",
     "wol": "WakeOnLan",
 }

@@ -2,7 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import urlsplit
@@ -40,6 +41,14 @@ class AccessDenied(DeviceError):
     """The device refused the credentials."""
 
 
+class LoginRefused(AccessDenied):
+    """The login itself was refused. Devices ban those who repeat that, so the device is left alone."""
+
+    @property
+    def reason(self) -> str:
+        return AccessDenied.__name__
+
+
 class Misconfigured(DeviceError):
     """The PowerDevice or its Secret cannot be used as it is."""
 
@@ -58,6 +67,10 @@ class UnknownOutlet(OutletError):
 
 class UnknownState(OutletError):
     """The outlet is reported as neither on nor off."""
+
+
+class OutletMisconfigured(OutletError):
+    """The device's options do not suit this outlet."""
 
 
 class SwitchIgnored(OutletError):
@@ -80,6 +93,11 @@ class Reading:
 class Driver(ABC):
     cuts: ClassVar[bool] = True
     """False if it can only wake: it cannot be read, and halting is its off."""
+    reports_machine: ClassVar[bool] = False
+    """True if a reading is of the machine and not of its supply, as a BMC's is. A halt then turns it off."""
+    least_timeout: ClassVar[float] = 1.0
+    least_settle_timeout: ClassVar[float] = 0.0
+    """In seconds, for a kind of device that is slower than the defaults allow for."""
     batch: ClassVar[int] = 1
     """The most outlets that `read_many` is given at once."""
     give_way: Callable[[], Awaitable[None]]
@@ -88,7 +106,7 @@ class Driver(ABC):
     def __init__(self, spec: PowerDeviceSpec, secret: Mapping[str, str]) -> None:
         self.spec = spec
         self.secret = secret
-        self.timeout = max(1.0, seconds(spec.timeout))
+        self.timeout = max(self.least_timeout, seconds(spec.timeout))
 
     @classmethod
     def outlet(cls, spec: PowerDeviceSpec, text: str) -> str:
@@ -125,6 +143,10 @@ class Driver(ABC):
         """The outlet for which `identify` agrees, or else why there is none."""
         return None
 
+    async def outlets(self) -> Mapping[str, str]:
+        """The label of each outlet that the device lists, by outlet id."""
+        return {}
+
     async def open(self) -> None:  # noqa: B027
         """Does slow set-up, once. It has its own timeout of 30 seconds."""
 
@@ -135,6 +157,60 @@ class Driver(ABC):
         if not self.secret.get(key):
             raise Misconfigured(f"driver {self.spec.driver} needs the key {key!r} in the Secret of secretRef")
         return self.secret[key]
+
+    def on_mode(self, outlet_id: str, current: object, usual: str, others: Collection[str]) -> str:
+        """The PoE mode that switches a port on. A port forgets its mode while off, so an unusual one must
+        be declared."""
+        option = f"mode.{outlet_id}"
+        mode = self.spec.options.get(option, usual)
+        if mode not in (usual, *others):
+            raise OutletMisconfigured(f"the option {option} must be one of {usual}, {', '.join(others)}")
+        if current not in ("off", usual, *others):
+            raise UnknownState(f"port {outlet_id} has no PoE mode that kpssh knows")
+        if current not in ("off", mode):
+            fix = f"set the device's option {option}={current}"
+            raise OutletMisconfigured(
+                f"port {outlet_id} is in mode {current}, and would return as {mode}; {fix}"
+            )
+        return mode
+
+    async def count_outlets(self, first: int) -> dict[str, str]:
+        """Finds the outlets of a device that has no list of them, by reading one number after another."""
+        found = {}
+        with suppress(UnknownOutlet):
+            for number in map(str, range(first, first + 32)):
+                await self.read(Outlet(number, ""))
+                found[number] = ""
+                await self.give_way()
+        return found
+
+
+class Batched(Driver):
+    """A driver that reads many outlets as cheaply as one."""
+
+    batch = 64
+
+    @abstractmethod
+    async def read_many(self, outlets: Sequence[Outlet]) -> Mapping[str, Reading | OutletError]: ...
+
+    async def read(self, outlet: Outlet) -> Reading:
+        answer = (await self.read_many([outlet]))[outlet.id]
+        if isinstance(answer, OutletError):
+            raise answer
+        return answer
+
+
+def each_reading(
+    outlets: Sequence[Outlet], read: Callable[[str], Reading]
+) -> dict[str, Reading | OutletError]:
+    """Keeps one outlet's fault from the others."""
+    found: dict[str, Reading | OutletError] = {}
+    for outlet in outlets:
+        try:
+            found[outlet.id] = read(outlet.id)
+        except OutletError as error:
+            found[outlet.id] = error
+    return found
 
 
 def numbered(text: str, first: int) -> str:

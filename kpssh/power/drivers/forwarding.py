@@ -131,3 +131,22 @@ def _ports_with(tables: Tables, mac: str | None) -> set[int | None]:
 
 def _unknown(why: str) -> Evidence:
     return Evidence(None, SOURCE, why)
+
+
+def by_port_name(
+    entries: Sequence[tuple[str, str, bool]], delivers: Mapping[str, bool], all_vlans: bool
+) -> Tables:
+    """For a switch that calls each port by its outlet's id. An entry is a MAC, a port, and whether learned.
+
+    A port that is no outlet may be an uplink or a bond, so it refutes nothing.
+    """
+    names = dict.fromkeys([*delivers, *(port for _, port, _ in entries)])
+    numbers = {name: number for number, name in enumerate(names, 1)}
+    return Tables(
+        [TableRow(mac.lower(), numbers[port], learned) for mac, port, learned in entries],
+        all_vlans,
+        {number: number for number in numbers.values()},
+        {number: Interface(name, ethernet=name in delivers) for name, number in numbers.items()},
+        delivers,
+        {name: numbers[name] for name in delivers},
+    )

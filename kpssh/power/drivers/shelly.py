@@ -7,7 +7,8 @@ from aiohttp import DigestAuthMiddleware
 from kpssh.api.base import Json
 from kpssh.api.power import PowerDeviceSpec
 from kpssh.power.drivers.base import DeviceError, GarbledReply, Outlet, Reading, UnknownOutlet, numbered
-from kpssh.power.drivers.web import WebDriver, dig, truth, watts
+from kpssh.power.drivers.replies import dig, truth, watts
+from kpssh.power.drivers.web import WebDriver
 
 _NO_SUCH_COMPONENT = (-105, 404)
 
@@ -37,6 +38,9 @@ class Shelly(WebDriver):
         else:
             turn = {"turn": "on" if on else "off"}
             await self.request("GET", f"relay/{outlet.id}", params=turn, headers=self.basic_auth())
+
+    async def outlets(self) -> dict[str, str]:
+        return await self.count_outlets(0)
 
     async def _has_rpc(self) -> bool:
         if self._rpc is None:

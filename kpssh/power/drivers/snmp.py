@@ -9,8 +9,8 @@ from kpssh.api.power import PowerDeviceSpec, SnmpSettings
 from kpssh.api.values.clock import monotonic
 from kpssh.power.drivers import forwarding
 from kpssh.power.drivers.base import (
+    Batched,
     DeviceError,
-    Driver,
     Outlet,
     OutletError,
     Reading,
@@ -20,7 +20,7 @@ from kpssh.power.drivers.base import (
 )
 from kpssh.power.drivers.snmp_agent import Agent, Unreadable
 from kpssh.power.drivers.snmp_presets import one_name, preset
-from kpssh.power.drivers.snmp_tables import read_tables
+from kpssh.power.drivers.snmp_tables import read_labels, read_tables
 from kpssh.power.outlets import Evidence
 from kpssh.ssh.model import Facts
 
@@ -28,7 +28,7 @@ LONGEST_WALK = 60.0
 _TABLES_LAST = 5.0  # seconds to cache the tables, so that several hosts share one walk
 
 
-class Snmp(Driver):
+class Snmp(Batched):
     batch = 16  # the reply then fits the 484 bytes that every agent must be able to send
     _agent: Agent | None = None
     _recent: tuple[float, forwarding.Tables] | None = None
@@ -58,12 +58,6 @@ class Snmp(Driver):
         if self._agent:
             await self._agent.close()
 
-    async def read(self, outlet: Outlet) -> Reading:
-        answer = (await self.read_many([outlet]))[outlet.id]
-        if isinstance(answer, OutletError):
-            raise answer
-        return answer
-
     async def read_many(self, outlets: Sequence[Outlet]) -> dict[str, Reading | OutletError]:
         """One request for the states, and one for each further column if any outlet is on."""
         assert self._agent
@@ -71,18 +65,17 @@ class Snmp(Driver):
         values = await self._agent.get_many([f"{column.oid}.{each}" for each in ids])
         states = dict(zip(ids, values, strict=True))
         live = [each for each in ids if states[each] == column.on]
-        meter, scale = self._preset.watts or (None, 0)
-        draws, deliveries = await self._extra(meter, live), await self._extra(self._preset.delivery, live)
+        draws, deliveries = await self._draws(live), await self._extra(self._preset.delivery, live)
 
         def answer(each: str) -> Reading | OutletError:
             if isinstance(state := states[each], OutletError):
                 return state
             if state == column.off:
-                return Reading(False, 0.0 if meter else None)
+                return Reading(False, 0.0 if self._preset.meters else None)
             if state != column.on:
                 return UnknownState(f"outlet {each} reads {state}, neither on nor off; check snmp.preset")
             trouble = self._preset.troubles.get(deliveries[each], "") if each in deliveries else ""
-            return Reading(True, draws[each] * scale if each in draws else None, trouble)
+            return Reading(True, draws.get(each), trouble)
 
         return {each: answer(each) for each in ids}
 
@@ -90,6 +83,11 @@ class Snmp(Driver):
         assert self._agent
         column, self._recent = self._preset.command, None
         await self._agent.set(f"{column.oid}.{outlet.id}", column.on if on else column.off)
+
+    async def outlets(self) -> dict[str, str]:
+        agent = self._agent
+        assert agent
+        return await read_labels(lambda oid: agent.walk(oid, self.give_way), self._preset)
 
     async def identify(self, outlet: Outlet, facts: Facts) -> Evidence:
         tables = await self._tables(facts)
@@ -127,6 +125,14 @@ class Snmp(Driver):
             return Evidence(None, forwarding.SOURCE, "the switch shows no forwarding table")
         self._recent = monotonic(), tables
         return tables
+
+    async def _draws(self, ids: Sequence[str]) -> dict[str, float]:
+        for meter in self._preset.meters:
+            if draws := await self._extra(meter, ids):
+                allocated = await self._extra(self._preset.allocation, list(draws))
+                real = {each: draw for each, draw in draws.items() if not draw or draw != allocated.get(each)}
+                return {each: draw * self._preset.scale for each, draw in real.items() if draw >= 0}
+        return {}
 
     async def _extra(self, column: str | None, ids: Sequence[str]) -> dict[str, int]:
         """Reads an optional column. Many models lack it, so an error gives an empty result."""

@@ -10,6 +10,10 @@ _VENDOR = "1.3.6.1.4.1"
 _APC = f"{_VENDOR}.318.1.1"
 _CYBERPOWER = f"{_VENDOR}.3808.1.1.3.3"
 _TPLINK = f"{_VENDOR}.11863.6.56.1.1.2.1.1"
+_CISCO = f"{_VENDOR}.9.9.402.1.2.1"
+_HPE = f"{_VENDOR}.11.2.14.11.1.9.1.1.1"
+# The managed line, the smart line, and older firmware of that.
+_NETGEAR = tuple(f"{_VENDOR}.{each}" for each in ("4526.10.15.1.1.1.2", "4526.11.15.1.1.1.2", "89.108.1.1.5"))
 _PORTS = "1.3.6.1.2.1.105.1.1.1"
 _FAULT = "the port reports a fault, such as an overload"
 
@@ -26,7 +30,10 @@ class Preset:
     command: Column
     state: Column | None = None  # where it differs from the command
     grouped: bool = False  # indexed by group and port
-    watts: tuple[str, float] | None = None  # the column, and the watts in its unit
+    meters: tuple[str, ...] = ()  # columns with the draw; the first that a model has counts
+    scale: float = 1.0  # the watts in their unit
+    allocation: str | None = None  # a model with no meter shows this column's value as the draw
+    labels: str | None = None
     delivery: str | None = None
     delivering: int | None = None  # the value of `delivery` while power flows; only PoE switches have one
     troubles: Mapping[int, str] = field(default_factory=dict)  # by the value of `delivery`
@@ -41,28 +48,44 @@ _POE = Preset(
 )
 PRESETS = {
     "poe": _POE,
-    "cisco": replace(_POE, watts=(f"{_VENDOR}.9.9.402.1.2.1.9", 0.001)),
-    "netgear": replace(_POE, watts=(f"{_VENDOR}.4526.10.15.1.1.1.2", 0.001)),
-    "hpe": replace(_POE, watts=(f"{_VENDOR}.11.2.14.11.1.9.1.1.1.3", 0.001)),
+    "cisco": replace(_POE, meters=(f"{_CISCO}.9",), scale=0.001, allocation=f"{_CISCO}.7"),
+    "netgear": replace(_POE, meters=_NETGEAR, scale=0.001),
+    "hpe": replace(_POE, meters=(f"{_HPE}.8", f"{_HPE}.3"), scale=0.001),
     "tplink": Preset(
         Column(f"{_TPLINK}.2", off=0),
-        watts=(f"{_TPLINK}.7", 0.1),
+        meters=(f"{_TPLINK}.7",),
+        scale=0.1,
         delivery=f"{_TPLINK}.11",
         delivering=2,
         troubles={0: "the port delivers no power", **dict.fromkeys(range(3, 10), _FAULT)},
     ),
-    "apc": Preset(Column(f"{_APC}.12.3.3.1.1.4"), Column(f"{_APC}.12.3.5.1.1.4")),
-    "apc-spdu": Preset(Column(f"{_APC}.4.4.2.1.3")),
-    "apc-rpdu2": Preset(Column(f"{_APC}.26.9.2.4.1.5"), Column(f"{_APC}.26.9.2.3.1.5", on=2, off=1)),
+    "apc": Preset(
+        Column(f"{_APC}.12.3.3.1.1.4"), Column(f"{_APC}.12.3.5.1.1.4"), labels=f"{_APC}.12.3.5.1.1.2"
+    ),
+    "apc-spdu": Preset(Column(f"{_APC}.4.4.2.1.3"), labels=f"{_APC}.4.4.2.1.4"),
+    "apc-rpdu2": Preset(
+        Column(f"{_APC}.26.9.2.4.1.5"),
+        Column(f"{_APC}.26.9.2.3.1.5", on=2, off=1),
+        meters=(f"{_APC}.26.9.4.3.1.7",),
+        labels=f"{_APC}.26.9.2.3.1.3",
+    ),
     "apc-easy": Preset(Column(f"{_APC}.30.6.2.1.4"), Column(f"{_APC}.30.6.1.1.4", on=2, off=1)),
-    "apc-cpdu": Preset(Column(f"{_APC}.32.5.5.1.4", on=2, off=1)),
-    "cyberpower": Preset(Column(f"{_CYBERPOWER}.3.1.1.4"), Column(f"{_CYBERPOWER}.5.1.1.4")),
+    "apc-cpdu": Preset(
+        Column(f"{_APC}.32.5.5.1.4", on=2, off=1), Column(f"{_APC}.32.5.4.1.4", on=1, off=0), grouped=True
+    ),
+    "cyberpower": Preset(
+        Column(f"{_CYBERPOWER}.3.1.1.4"), Column(f"{_CYBERPOWER}.5.1.1.4"), labels=f"{_CYBERPOWER}.5.1.1.2"
+    ),
 }
 
 
 def preset(settings: SnmpSettings) -> Preset:
     found = PRESETS.get(settings.preset) or _custom(settings)
-    return replace(found, watts=(settings.watts_oid, settings.watts_scale)) if settings.watts_oid else found
+    return (
+        replace(found, meters=(settings.watts_oid,), scale=settings.watts_scale, allocation=None)
+        if settings.watts_oid
+        else found
+    )
 
 
 def one_name(oid: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from kpssh.power.drivers.forwarding import Interface, TableRow, Tables
+from kpssh.power.drivers.forwarding import Interface, TableRow, Tables, outlet_ports
 from kpssh.power.drivers.snmp_presets import Preset
 
 Column = dict[str, int | str]  # by the row's index
@@ -59,6 +59,19 @@ async def read_tables(walk: Walk, preset: Preset) -> Tables | None:
     }
     entities = await _entities(walk, names, descriptions)
     return Tables(entries, all_vlans, bridge_ports, interfaces, delivers, entities)
+
+
+async def read_labels(walk: Walk, preset: Preset) -> dict[str, str]:
+    """Every outlet, with the name of its port where that is certain. A PoE index is often another number."""
+    outlets = await walk((preset.state or preset.command).oid)
+    labels = await walk(preset.labels) if preset.labels else {}
+    if preset.delivering is not None:
+        entities = await walk(_OUTLET_ENTITIES)
+        names = await walk(_ENTITY_NAMES) if entities else {}
+        labels = {outlet: names.get(str(entity), "") for outlet, entity in entities.items()}
+        if not any(labels.values()) and (tables := await read_tables(walk, preset)):
+            labels = {outlet: tables.interfaces[port].name for outlet, port in outlet_ports(tables).items()}
+    return {outlet: _printable(labels.get(outlet, "")) for outlet in outlets}
 
 
 async def _entities(walk: Walk, *interface_names: Column) -> dict[str, int | None]:

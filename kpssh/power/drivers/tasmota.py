@@ -7,13 +7,15 @@ from kpssh.api.power import PowerDeviceSpec
 from kpssh.power.drivers.base import (
     AccessDenied,
     DeviceError,
+    LoginRefused,
     Outlet,
     Reading,
     UnknownOutlet,
     UnknownState,
     numbered,
 )
-from kpssh.power.drivers.web import WebDriver, dig, watts
+from kpssh.power.drivers.replies import dig, watts
+from kpssh.power.drivers.web import WebDriver
 
 
 class Tasmota(WebDriver):
@@ -33,6 +35,9 @@ class Tasmota(WebDriver):
 
     async def switch(self, outlet: Outlet, on: bool) -> None:
         await self._power(outlet, f" {int(on)}")
+
+    async def outlets(self) -> dict[str, str]:
+        return await self.count_outlets(1)
 
     async def _power(self, outlet: Outlet, argument: str = "") -> object:
         reply = await self._command(f"Power{outlet.id}{argument}")
@@ -60,12 +65,16 @@ class Tasmota(WebDriver):
             return await self._send(command)
 
     async def _send(self, command: str) -> Json:
+        # With SetOption128 at 0, Tasmota answers only requests that come from its own pages.
+        headers = {"Referer": f"http://{self.url(self.spec).host}/"}
         if self._login_in_form:
             # Older firmware takes the login only as arguments. In a form they stay out of access logs.
             login = {"user": self.secret.get("username", "admin"), "password": self.secret["password"]}
-            reply = await self.fetch("POST", "cm", data={"cmnd": command, **login})
+            reply = await self.fetch("POST", "cm", data={"cmnd": command, **login}, headers=headers)
         else:
-            reply = await self.fetch("GET", "cm", params={"cmnd": command}, headers=self.basic_auth())
+            reply = await self.fetch(
+                "GET", "cm", params={"cmnd": command}, headers=headers | self.basic_auth()
+            )
         if "WARNING" in reply:
-            raise AccessDenied("the Tasmota device wants another login; check password in the Secret")
+            raise LoginRefused("the Tasmota device wants another login; check password in the Secret")
         return reply

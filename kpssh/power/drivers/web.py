@@ -1,10 +1,9 @@
 """What the HTTP drivers share: one session a device, bounded replies, and errors that quote nothing."""
 
-import json
 import os
-import ssl
 from base64 import b64encode
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import aiohttp
 from yarl import URL
@@ -16,50 +15,70 @@ from kpssh.power.drivers.base import (
     DeviceUnreachable,
     Driver,
     GarbledReply,
+    LoginRefused,
     Misconfigured,
     NotDelivered,
     UnknownOutlet,
-    UnknownState,
 )
+from kpssh.power.drivers.replies import as_object
+from kpssh.power.drivers.tls import tls_context
 
-LONGEST_REPLY = 256 * 1024
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
 
 
 class WebDriver(Driver):
+    scheme: ClassVar[str] = "http"
+    """Of an address that names none."""
+    longest_reply: ClassVar[int] = 256 * 1024
     session: aiohttp.ClientSession | None = None
 
     @classmethod
     def endpoint(cls, spec: PowerDeviceSpec) -> str:
-        return str(_url(spec.address)).rstrip("/")
+        return str(cls.url(spec)).rstrip("/")
+
+    @classmethod
+    def url(cls, spec: PowerDeviceSpec) -> URL:
+        url = _url(spec.address if "://" in spec.address else f"{cls.scheme}://{spec.address}")
+        if spec.fingerprint and url.scheme != "https":
+            raise Misconfigured("a fingerprint needs an address that starts with https://")
+        return url
 
     async def open(self) -> None:
-        try:
-            trust = ssl.create_default_context(cadata=ca) if (ca := self.secret.get("ca.crt")) else True
-        except (ssl.SSLError, TypeError):
-            raise Misconfigured("the Secret's ca.crt is not a PEM certificate") from None
+        pin = self.spec.fingerprint
+        trust = aiohttp.Fingerprint(bytes.fromhex(pin.replace(":", ""))) if pin else tls_context(self.secret)
         # A plug has room for very few sockets, and drops idle ones without a word.
-        connector = aiohttp.TCPConnector(ssl=trust, force_close=True)
-        self.session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        connector = aiohttp.TCPConnector(ssl=trust or True, force_close=True)
+        # "Unsafe" lets a device that is known by its IP address set cookies.
+        self.session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.CookieJar(unsafe=True))
 
     async def close(self) -> None:
         if self.session:
             await self.session.close()
 
-    async def request(self, method: str, path: str, **options: Any) -> bytes:
+    async def exchange(self, method: str, path: str, **options: Any) -> Reply:
+        """The reply, whatever its status."""
         assert self.session
-        base = _url(self.spec.address)
+        base = self.url(self.spec)
         url, where = base / path if path else base, base.origin()
         try:
             # A redirect could carry the credentials, or the command, to some other machine.
             async with self.session.request(method, url, allow_redirects=False, **options) as response:
-                _check_status(response.status, f"{where} answered HTTP {response.status}")
                 body = b""
-                while chunk := await response.content.read(LONGEST_REPLY):
-                    if len(body := body + chunk) > LONGEST_REPLY:
-                        raise GarbledReply(f"{where} sent more than 256 KiB; check address and driver")
-                return body
+                while chunk := await response.content.read(self.longest_reply):
+                    if len(body := body + chunk) > self.longest_reply:
+                        most = f"{self.longest_reply // 1024} KiB"
+                        raise GarbledReply(f"{where} sent more than {most}; check address and driver")
+                return Reply(response.status, response.headers, body)
+        except aiohttp.ServerFingerprintMismatch:
+            fix = "if you have replaced it, run `kpssh device add` again"
+            raise Misconfigured(f"the certificate of {where} is not the pinned one; {fix}") from None
         except aiohttp.ClientSSLError:
-            raise Misconfigured(f"TLS to {where} failed; check the URL, and ca.crt in the Secret") from None
+            fix = "check the URL, and pin its certificate with `kpssh device add` or put ca.crt in the Secret"
+            raise Misconfigured(f"TLS to {where} failed; {fix}") from None
         except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
             code = getattr(error, "errno", None) or 0
             cause = os.strerror(code) if code > 0 else type(error).__name__
@@ -68,61 +87,42 @@ class WebDriver(Driver):
         except aiohttp.ClientError:
             raise GarbledReply(f"{where} does not speak HTTP as expected; check address and driver") from None
 
+    def body_of(self, reply: Reply) -> bytes:
+        """Raises unless the request succeeded."""
+        status, url = reply.status, self.url(self.spec)
+        answer = f"{url.origin()} answered HTTP {status}"
+        if status in (401, 403):
+            kind = LoginRefused if status == 401 else AccessDenied
+            raise kind(f"{answer}; check the credentials in the Secret")
+        if status == 404:
+            raise UnknownOutlet(f"{answer}; check the outlet, and the device's address and driver")
+        if status == 429 or status >= 500:
+            raise (NotDelivered if status == 429 else DeviceUnreachable)(f"{answer}; it is busy or failing")
+        if url.scheme == "http" and reply.headers.get("Location", "").startswith("https:"):
+            raise Misconfigured(f"{answer}, as it wants HTTPS; start its address with https://")
+        if not 200 <= status < 300:
+            raise GarbledReply(f"{answer}; check address and driver")
+        return reply.body
+
+    async def request(self, method: str, path: str, **options: Any) -> bytes:
+        return self.body_of(await self.exchange(method, path, **options))
+
     async def fetch(self, method: str, path: str, **options: Any) -> Json:
         """A reply that must be a JSON object."""
-        body = await self.request(method, path, **options)
-        try:
-            if isinstance(reply := json.loads(body), dict):
-                return reply
-        except (ValueError, RecursionError):
-            pass
-        raise GarbledReply("the device's reply is not a JSON object; check address and driver")
+        return as_object(await self.request(method, path, **options))
 
-    def basic_auth(self) -> dict[str, str]:
+    def basic_auth(self, user: str = "admin") -> dict[str, str]:
         if not (password := self.secret.get("password")):
             return {}
-        login = f"{self.secret.get('username', 'admin')}:{password}"
+        login = f"{self.secret.get('username', user)}:{password}"
         return {"Authorization": f"Basic {b64encode(login.encode()).decode()}"}
 
 
 def _url(address: str) -> URL:
     try:
-        url = URL(address if "://" in address else f"http://{address}")
+        url = URL(address)
         if url.scheme in ("http", "https") and url.host and url.port and not (url.user or url.password):
             return url
     except ValueError:
         pass
     raise Misconfigured("address must be a host, or an http or https URL with no login in it")
-
-
-def _check_status(status: int, answer: str) -> None:
-    if status in (401, 403):
-        raise AccessDenied(f"{answer}; check the credentials in the Secret")
-    if status == 404:
-        raise UnknownOutlet(f"{answer}; check the outlet, and the device's address and driver")
-    if status == 429 or status >= 500:
-        raise (NotDelivered if status == 429 else DeviceUnreachable)(f"{answer}; it is busy or failing")
-    if not 200 <= status < 300:
-        raise GarbledReply(f"{answer}; check address and driver")
-
-
-def dig(value: object, *path: str | int) -> object:
-    """A nested value, or None if the reply has another shape."""
-    for key in path:
-        if isinstance(value, list) and isinstance(key, int):
-            value = value[key] if key < len(value) else None
-        else:
-            value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def truth(reply: Json, key: str) -> bool:
-    if not isinstance(value := reply.get(key), bool):
-        raise UnknownState(f"the device's reply has no true or false {key!r}; check the outlet and driver")
-    return value
-
-
-def watts(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    return float(value) if 0 <= value < 1e6 else None

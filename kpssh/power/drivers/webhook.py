@@ -8,7 +8,8 @@ import uuid
 from typing import Any
 
 from kpssh.power.drivers.base import Misconfigured, Outlet, Reading
-from kpssh.power.drivers.web import WebDriver, truth, watts
+from kpssh.power.drivers.replies import truth, watts
+from kpssh.power.drivers.web import WebDriver
 
 _SHORTEST_KEY = 24
 

@@ -16,9 +16,9 @@ from kpssh.api.values.duration import seconds
 from kpssh.fleet.observation import Observation, Presence
 from kpssh.power.machine import neighbours, proof
 from kpssh.power.machine.policy import BORROWED, Aim, Goal
-from kpssh.power.machine.steps import HALT_FAILURES, Decision, Do, Wait, fault_state, show
+from kpssh.power.machine.steps import HALT_FAILURES, STALL, Decision, Do, Wait, fault_state, show
 from kpssh.power.machine.view import FRESH, PowerView
-from kpssh.power.outlets import Evidence, Fault
+from kpssh.power.outlets import Evidence, Fault, Plug, not_armed
 
 MOST_RECOVERIES = 3
 EVIDENCE_LASTS = 60.0
@@ -106,11 +106,13 @@ def no_foreign_kubelet_runs(case: Case) -> Refusal | None:
     return None
 
 
-def the_device_answers(case: Case) -> Refusal | None:
-    """Refuses while the device has a fault, because a halted host could then not be woken."""
-    view = case.view
+def it_could_be_woken(case: Case) -> Refusal | None:
+    """Refuses while the device has a fault, or the card that Wake-on-LAN names would ignore it."""
+    view, facts = case.view, case.seen.facts
     if fault := view.device_fault:
         return Refusal(fault.reason, fault.message, case.patience, fault_state(view))
+    if isinstance(view.plug, Plug) and facts and view.plug.outlet in facts.unarmed and not case.forced:
+        return Refusal("NotArmed", f"it stays on because {not_armed(view.plug.outlet)}")
     return None
 
 
@@ -205,6 +207,8 @@ def it_has_halted(case: Case) -> Refusal | None:
         fix = f"`kpssh host sleep --force {view.host.name}` cuts it all the same"
         return Refusal("NotObserved", f"{message}; {fix}", Wait(FRESH), PowerState.UNKNOWN)
     grace = seconds(view.power.halt_grace)
+    if view.reports_machine and not case.forced:
+        grace = max(grace, STALL)  # it is still on, so it has not finished its halt
     # If nobody was watching, the host may have lost power and be booting, which is silent too.
     unwatched = view.resumed or (view.sample and view.sample.since > view.timers.step)
     if unwatched and not case.forced:
@@ -302,7 +306,7 @@ def the_observation_is_fresh(case: Case) -> Refusal | None:
 CHECKS: tuple[Callable[[Case], Refusal | None], ...] = (
     it_is_the_same_machine,
     no_foreign_kubelet_runs,
-    the_device_answers,
+    it_could_be_woken,
     nothing_speaks_against_the_outlet,
     it_is_still_called_for,
     nobody_works_on_it,

@@ -13,6 +13,7 @@ from kpssh.power.machine.policy import Aim, Goal
 from kpssh.power.machine.running import give_up, lost_power
 from kpssh.power.machine.steps import (
     LATE,
+    STALL,
     Decision,
     Do,
     Wait,
@@ -26,11 +27,12 @@ from kpssh.power.machine.steps import (
 from kpssh.power.machine.view import FRESH, PowerView
 from kpssh.power.outlets import Fault
 
-# systemd gives a stuck unit 90 s, and then stray processes another 90.
-STALL = 200.0
-_POWEROFF_BEGINS = 15.0
+_POWEROFF_BEGINS, _SUSPEND_ENDS = 15.0, 60.0
 RESTARTED = Fault(
     "Restarted", "it restarted instead of halting; check its bootloader and the profile's poweroff"
+)
+STILL_AWAKE = Fault(
+    "StillAwake", "it did not suspend, or woke at once; check its journal and its wake sources"
 )
 HALT_TIMEOUT = Fault(
     "HaltTimeout", "it still runs long after poweroff; check the profile's poweroff, and the host's journal"
@@ -53,7 +55,11 @@ def parking(view: PowerView, goal: Goal) -> Decision:
     if not view.was_read(2 * FRESH):
         return Do.READ
     following = PowerStep.ASKING if act is Act.HALT else PowerStep.FORCING
-    return enter(view, following, goal, boot_id=view.host.status.observed_boot_id, **_cycling(view, goal))
+    # A cycle and a forced sleep are about the power itself, so they halt where it can be cut.
+    is_about_power = view.cuts and goal.request in (CYCLE, FORCE_SLEEP)
+    suspends = view.power.sleep == "suspend" and act is Act.HALT and not is_about_power
+    boot_id = view.host.status.observed_boot_id
+    return enter(view, following, goal, boot_id=boot_id, suspended=suspends or None, **_cycling(view, goal))
 
 
 def _cycling(view: PowerView, goal: Goal) -> dict[str, Any]:
@@ -97,8 +103,24 @@ def _not_halted(view: PowerView, goal: Goal, why: Why) -> PowerStatus:
     return back_in_pool(view, why, PowerState.FAILED, sleep_failure=failure)
 
 
+def _suspending(view: PowerView, goal: Goal) -> Decision:
+    """No cut follows. It waits for the suspend to finish, as an earlier wake would be lost."""
+    if (seen := view.observed()) is None:
+        return Do.OBSERVE
+    grace = seconds(view.power.halt_grace)
+    if seen.silent and seen.ended - view.timers.presence >= grace:
+        return now_off(view, goal)
+    if seen.facts and view.age > _SUSPEND_ENDS + grace:
+        return _not_halted(view, goal, STILL_AWAKE)
+    if not seen.silent and view.age > STALL + grace:
+        return now_off(view, goal)  # it cannot be seen, so it may be suspended; a wake does no harm
+    return show(view, goal, Wait(FRESH))
+
+
 def asked(view: PowerView, goal: Goal) -> Decision:
     status = view.status
+    if status.suspended:
+        return _suspending(view, goal)
     is_stalled = view.age > STALL + seconds(view.power.halt_grace)
     if (seen := view.observed(view.poll if is_stalled else FRESH)) is None:
         return Do.OBSERVE
@@ -118,6 +140,13 @@ def asked(view: PowerView, goal: Goal) -> Decision:
         return enter(view, PowerStep.PARKING, goal, purpose=None, switched_outlet=None)  # it got no poweroff
     if facts:
         return show(view, goal, Wait(FRESH))
+    return _halted(view, goal)
+
+
+def _halted(view: PowerView, goal: Goal) -> Decision:
+    status = view.status
+    if view.reports_machine and view.age < STALL and not view.was_read(FRESH):
+        return Do.READ  # it turns off by itself
     if refusal := gate.refusal(Act.CUT, view, goal):
         has_lost_turn = status.purpose and status.switched_outlet != view.key
         if has_lost_turn and not refusal.then and not proof.is_proved(view.host, view.plug):

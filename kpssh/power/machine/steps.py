@@ -15,6 +15,8 @@ MOST_ATTEMPTS = 3
 SETTLED = 600.0
 # How long after a command a slow device may still obey it.
 LATE = 90.0
+# systemd gives a stuck unit 90 s, and then stray processes another 90.
+STALL = 200.0
 
 # What `status.power.state` shows for each step while there is no fault.
 STATES = {
@@ -66,6 +68,8 @@ def enter(
     view: PowerView, step: PowerStep, why: Why, state: PowerState | None = None, **changes: Any
 ) -> PowerStatus:
     shown = {"state": state or STATES[step], "reason": why.reason, "message": why.message}
+    if step in (PowerStep.RUNNING, PowerStep.PARKING):
+        changes["suspended"] = None
     return view.status.but(step=step, since=view.wall, **shown, **changes)
 
 

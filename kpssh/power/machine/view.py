@@ -78,7 +78,12 @@ class PowerView:
 
     @property
     def cuts(self) -> bool:
-        return isinstance(self.plug, Plug) and self.plug.cuts
+        """Whether its power can be cut. A suspended host's cannot, because that would lose its memory."""
+        return isinstance(self.plug, Plug) and self.plug.cuts and not self.status.suspended
+
+    @property
+    def reports_machine(self) -> bool:
+        return isinstance(self.plug, Plug) and self.plug.reports_machine
 
     @property
     def key(self) -> str | None:
@@ -92,7 +97,12 @@ class PowerView:
 
     @property
     def live(self) -> bool | None:
-        """Whether the outlet last read as on. None if that is not known."""
+        """Whether the outlet last read as on. None if that is not known.
+
+        A suspended machine reads as on at one BMC and as off at another, and its power light blinks.
+        """
+        if self.status.suspended:
+            return None
         return None if self.sample is None or isinstance(self.sample.result, Fault) else self.sample.result.on
 
     @property

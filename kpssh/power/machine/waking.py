@@ -168,7 +168,7 @@ def _arrived(view: PowerView, goal: Goal, facts: Facts) -> PowerStatus:
     if status.switched_outlet == view.key and not view.verdict.conflict:
         if view.cuts and facts.boot_id is not None and facts.boot_id == status.boot_id:
             return wrong_outlet(view)
-        if _booted_on_power(view, facts):
+        if status.suspended or _booted_on_power(view, facts):
             why = Fault(CYCLED, f"it came back on outlet {view.power.outlet}")
             return back_in_pool(view, why, **arrival, **proof.proving(view, proof.POWER_CYCLE))
     if proof.is_proved(view.host, view.plug):
@@ -201,16 +201,28 @@ def _never_came(view: PowerView, goal: Goal, seen: Observation) -> Decision:
     stayed_silent = tried and view.silence > seconds(view.power.boot_timeout) / 2
     if stayed_silent and not proof.is_proved(view.host, view.plug):
         message = f"it did not come back on outlet {view.power.outlet}, which may feed some other machine"
+        message += _firmware_hint(view)
         refuted = proof.against(view, proof.NOT_RETURNED, message)
         return back_in_pool(view, refuted, PowerState.FAILED, **proof.refuting(view, refuted))
     message = f"it did not answer within {view.power.boot_timeout}"
     if trouble := _trouble(view, seen):
         message += f" ({trouble})"
+    message += _firmware_hint(view)
     why = Fault(
         neighbours.BOOT_TIMEOUT, f"{message}; check the board, then run `kpssh host cycle {view.host.name}`"
     )
     failure = count_failure(view, status.wake_failure, why)
     return back_in_pool(view, why, PowerState.FAILED, wake_failure=failure)
+
+
+def _firmware_hint(view: PowerView) -> str:
+    """The usual reason why a PC stays off. A board starts whenever it has power."""
+    if view.host.status.observed_arch != "amd64" or view.reports_machine:
+        return ""
+    if not view.cuts:
+        return "; a PC needs Wake-on-LAN on in its firmware, and ErP or deep sleep off"
+    setting = '"Restore on AC Power Loss" (or "AC Recovery", "State After G3")'
+    return f"; a PC starts only if its firmware has {setting} set to on, and not to last state"
 
 
 def _trouble(view: PowerView, seen: Observation) -> str:

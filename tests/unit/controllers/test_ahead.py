@@ -201,3 +201,18 @@ def test_a_pod_moves_to_the_node_that_a_buffer_holds_anyway(cluster, powered):
     keep(cluster, 1, "2")
     cluster.sleep(400)
     assert [claim.host_name for claim in cluster.claims()] == [large]
+
+
+def test_a_buffers_only_node_stays_while_the_pod_that_took_its_room_is_ending(cluster, powered):
+    cluster.add_pool(after="0s")
+    (host,) = cluster.add_simulated(1)
+    keep(cluster, 1)
+    cluster.wait_state(host, "InUse")
+    cluster.add_pod(cpu="600m")
+    cluster.wait_running()
+    cluster.sim.set(host, pods_terminate=False)
+    cluster.delete(Pod, "pod")
+    cluster.sleep(10)
+    cluster.sim.set(host, pods_terminate=True)
+    cluster.sleep(30)
+    assert cluster.pods() == [] and cluster.phases(host) == ["install", "join"]

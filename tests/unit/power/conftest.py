@@ -5,6 +5,7 @@ from kpssh.api.power import PowerDeviceSpec
 from kpssh.power import device as device_module
 from kpssh.power import wiring
 from kpssh.power.device import DeviceClient
+from kpssh.power.drivers import driver_for
 from kpssh.power.drivers.base import Outlet
 
 
@@ -31,6 +32,8 @@ class Bench:
 @pytest.fixture
 async def bench(monkeypatch):
     monkeypatch.setattr(device_module, "RETRY_PAUSES", (0,))
+    for name in ("unifi", "redfish"):
+        monkeypatch.setattr(driver_for(name), "least_settle_timeout", 0)
     made = []
 
     def make(secret, **spec):

@@ -21,7 +21,7 @@ PREVENTED = {
         {"table": True, "hard_off": True, "recover_after": "1m"},
         [("swap_addresses", {"action": "cycle", "then": "Off"})],
     ),
-    "the_device_answers": (
+    "it_could_be_woken": (
         {"table": True, "cabling": "crossed", "old_shim": True},
         [("protect", {"outlets": ("1",), "then": "Asked"})],
     ),

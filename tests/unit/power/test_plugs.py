@@ -14,11 +14,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from kpssh.power.drivers.base import Reading, UnknownOutlet
+from kpssh.power.drivers.base import Misconfigured, Reading, UnknownOutlet
+from kpssh.power.drivers.tls import untrusted_fingerprint
 from kpssh.power.outlets import Fault
-from tests.support import plugs
+from tests.support import plugs, switches
 
-SECRET = {"password": plugs.PASSWORD, "token": plugs.PASSWORD}
+SECRET = {"password": plugs.PASSWORD, "token": plugs.PASSWORD, "username": "admin"}
 # The model, its driver, and how that spells the relay with an index.
 KINDS = {
     "shelly-gen1": (plugs.ShellyGen1, "shelly", str),
@@ -26,6 +27,11 @@ KINDS = {
     "tasmota": (plugs.Tasmota, "tasmota", lambda index: index + 1),
     "old-tasmota": (plugs.OldTasmota, "tasmota", lambda index: index + 1),
     "homeassistant": (plugs.HomeAssistant, "homeassistant", "switch.rack_{}".format),
+    "mikrotik": (switches.MikroTik, "mikrotik", lambda index: index + 1),
+    "unifi": (switches.UniFi, "unifi", lambda index: index + 1),
+    "unifi-pdu": (switches.UniFiPdu, "unifi", lambda index: index + 1),
+    "turingpi": (switches.TuringPi, "turingpi", lambda index: index + 1),
+    "redfish": (switches.Redfish, "redfish", "Node.{}".format),
 }
 
 
@@ -35,7 +41,8 @@ def connect(request, bench, serve):
 
     async def make(secret=SECRET, **options):
         plug = model(**options)
-        return plug, bench(secret, driver=driver, address=await serve(plug)), outlet
+        address, options = f"http://{await serve(plug)}", {"device": switches.SWITCH}
+        return plug, bench(secret, driver=driver, address=address, options=options), outlet
 
     return make
 
@@ -44,26 +51,30 @@ def connect(request, bench, serve):
 async def test_switches_and_meters_one_relay_and_no_other(connect, relays):
     plug, device, outlet = await connect(relays=relays)
     last = outlet(relays - 1)
-    assert await device.read(last) == Reading(True, 4.5)
+    assert await device.read(last) == Reading(True, None if isinstance(plug, switches.TuringPi) else 4.5)
     assert await device.switch(last, False) is None
     assert plug.relays == [True] * (relays - 1) + [False]
-    assert await device.read(last) == Reading(False, 0)
+    assert await device.read(last) in (Reading(False, 0), Reading(False))
     assert await device.switch(last, True) is None
     assert all(plug.relays)
     assert not any("ssword" in url for url in plug.urls)
+    assert device.outlet(last).id in await device.client.outlets()
 
 
 async def test_a_wrong_password_is_named_and_not_shown(connect):
-    plug, device, outlet = await connect({"password": "mistaken-word", "token": "mistaken-word"})
+    plug, device, outlet = await connect(SECRET | {"password": "mistaken-word", "token": "mistaken-word"})
     for fault in (await device.read(outlet(0)), await device.switch(outlet(0), False)):
         assert fault.reason == "AccessDenied" and "mistaken" not in fault.message
     assert plug.relays == [True] and device.client.fault
+    asked = len(plug.urls)
+    assert (await device.read(outlet(0))).reason == "AccessDenied" and len(plug.urls) == asked
 
 
 async def test_an_unknown_outlet_is_that_outlets_fault_alone(connect):
     plug, device, outlet = await connect()
-    assert (await device.switch(outlet(1), False)).reason == "UnknownOutlet"
-    assert (await device.read(outlet(1))).reason == "UnknownOutlet"
+    reason = "UnknownState" if isinstance(plug, switches.TuringPi) else "UnknownOutlet"
+    assert (await device.switch(outlet(1), False)).reason == reason
+    assert (await device.read(outlet(1))).reason == reason
     assert plug.relays == [True] and device.client.fault is None
 
 
@@ -75,6 +86,7 @@ async def test_a_command_that_is_taken_and_not_obeyed_fails(connect):
 
 async def test_a_busy_device_is_asked_again(connect):
     plug, device, outlet = await connect()
+    await device.read(outlet(0))
     plug.script = [web.Response(status=429)]
     assert await device.switch(outlet(0), False) is None
     assert plug.relays == [False]
@@ -111,6 +123,7 @@ async def test_a_garbled_reply_is_never_taken_for_off(connect):
 
 async def test_a_redirect_is_not_followed(connect):
     plug, device, outlet = await connect()
+    await device.read(outlet(0))
     plug.script = [web.Response(status=307, headers={"Location": "/elsewhere"})]
     assert "HTTP 307" in (await device.read(outlet(0))).message
     assert "/elsewhere" not in plug.urls
@@ -142,6 +155,10 @@ async def test_a_dead_device_costs_all_who_wait_for_it_one_timeout(bench):
         ("shelly", "../0"),
         ("homeassistant", "all"),
         ("wol", "7"),
+        ("turingpi", "5"),
+        ("redfish", "../Managers"),
+        ("mqtt", "rack/+"),
+        ("mqtt", "bridge/request/restart"),
     ],
 )
 async def test_an_outlet_that_could_mean_something_else_is_refused(bench, driver, outlet):
@@ -149,7 +166,7 @@ async def test_an_outlet_that_could_mean_something_else_is_refused(bench, driver
         bench({}, driver=driver, address="127.0.0.1").outlet(outlet)
 
 
-async def test_https_is_verified_against_the_ca_in_the_secret(bench, serve, tmp_path):
+async def test_https_is_verified_against_the_ca_in_the_secret_or_the_pin(bench, serve, tmp_path):
     key, name, now = (
         ec.generate_private_key(ec.SECP256R1()),
         x509.Name.from_rfc4514_string("CN=plug"),
@@ -173,3 +190,24 @@ async def test_https_is_verified_against_the_ca_in_the_secret(bench, serve, tmp_
     assert "TLS" in (await bench(SECRET, **spec).read("switch.rack_0")).message
     assert (await bench(SECRET | {"ca.crt": certificate.decode()}, **spec).read("switch.rack_0")).on is True
     assert "not a PEM" in (await bench(SECRET | {"ca.crt": "nonsense"}, **spec).read("switch.rack_0")).message
+
+    seen = await asyncio.to_thread(untrusted_fingerprint, "127.0.0.1", int(spec["address"].split(":")[2]), 30)
+    assert (await bench(SECRET, fingerprint=seen, **spec).read("switch.rack_0")).on is True
+    assert (
+        "not the pinned" in (await bench(SECRET, fingerprint="00" * 32, **spec).read("switch.rack_0")).message
+    )
+    with pytest.raises(Misconfigured, match="https://"):
+        bench(SECRET, fingerprint=seen, driver="shelly", address="127.0.0.1").outlet(0)
+
+
+async def test_a_device_that_wants_https_says_so(bench, serve):
+    plug = plugs.ShellyGen2()
+    plug.script = [web.Response(status=301, headers={"Location": "https://127.0.0.1/shelly"})]
+    assert "wants HTTPS" in (await bench(SECRET, driver="shelly", address=await serve(plug)).read(0)).message
+
+
+async def test_a_plug_that_fails_in_home_assistant_is_not_asked_again(bench, serve):
+    plug = plugs.HomeAssistant()
+    plug.script = [web.Response(status=500)]
+    device = bench(SECRET, driver="homeassistant", address=await serve(plug))
+    assert (await device.switch("switch.rack_0", False)).reason == "SwitchIgnored" and len(plug.urls) == 1

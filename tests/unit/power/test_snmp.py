@@ -23,7 +23,7 @@ FAMILIES = {
     "poe": (f"{POE}.3.1.7", (1, 2)),
     "tplink": (f"{E}.11863.6.56.1.1.2.1.1.2.7", (1, 0)),
     "apc-spdu": (f"{E}.318.1.1.4.4.2.1.3.7", (1, 2)),
-    "apc-cpdu": (f"{E}.318.1.1.32.5.5.1.4.7", (2, 1)),
+    "apc-cpdu": (f"{E}.318.1.1.32.5.5.1.4.1.7", (2, 1), f"{E}.318.1.1.32.5.4.1.4.1.7", (1, 0)),
     "apc": (f"{E}.318.1.1.12.3.3.1.1.4.7", (1, 2), f"{E}.318.1.1.12.3.5.1.1.4.7", (1, 2)),
     "apc-rpdu2": (f"{E}.318.1.1.26.9.2.4.1.5.7", (1, 2), f"{E}.318.1.1.26.9.2.3.1.5.7", (2, 1)),
     "apc-easy": (f"{E}.318.1.1.30.6.2.1.4.7", (1, 2), f"{E}.318.1.1.30.6.1.1.4.7", (2, 1)),
@@ -36,8 +36,9 @@ FIXED = {
     f"{POE}.3.2.1": "integer 1",
     f"{POE}.6.2.1": "integer 2",
     f"{E}.9.9.402.1.2.1.9.2.1": "uinteger 4500",
-    f"{E}.4526.10.15.1.1.1.2.2.1": "uinteger 4500",
-    f"{E}.11.2.14.11.1.9.1.1.1.3.2.1": "integer 4500",
+    f"{E}.4526.11.15.1.1.1.2.2.1": "uinteger 4500",
+    f"{E}.11.2.14.11.1.9.1.1.1.3.2.1": "integer 17000",
+    f"{E}.11.2.14.11.1.9.1.1.1.8.2.1": "integer 4500",
     f"{POE}.3.1.2": "integer 0",
     f"{POE}.3.1.3": "octet_str 2",
     f"{POE}.3.1.4": "integer 1",
@@ -258,3 +259,17 @@ async def test_the_engine_is_built_off_the_event_loop(device, monkeypatch):
 def test_pysnmp_is_not_imported_until_a_device_is_asked():
     code = "import sys, kpssh.power.main, kpssh.power.drivers.snmp; sys.exit('pysnmp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+async def test_a_catalyst_has_other_labels_than_indexes_and_may_show_its_allocation_as_the_draw(
+    bench, tmp_path
+):
+    cisco, values = f"{E}.9.9.402.1.2.1", {}
+    for index, entity, name, draw in (("3.3", 3004, "Fa3/0/1", 15400), ("3.52", 3051, "Fa3/0/48", 4500)):
+        columns = {f"{POE}.3": 1, f"{cisco}.7": 15400, f"{cisco}.9": draw, f"{cisco}.11": entity}
+        values |= {f"{oid}.{index}": f"integer {value}" for oid, value in columns.items()}
+        values[f"1.3.6.1.2.1.47.1.1.1.1.7.{entity}"] = f"octet_str {name}"
+    with snmpd(tmp_path, values, "override,vacm_conf") as address:
+        switch = bench(PRIVATE, driver="snmp", address=address, snmp={"preset": "cisco"})
+        assert await switch.client.outlets() == {"3.3": "Fa3/0/1", "3.52": "Fa3/0/48"}
+        assert [await switch.read(each) for each in ("3.3", "3.52")] == [Reading(True), Reading(True, 4.5)]

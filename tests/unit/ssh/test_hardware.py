@@ -130,3 +130,11 @@ async def test_an_older_shim_cannot_make_a_load(start_sshd, ssh):
     host = start_sshd(shim=shim_source().replace("probe | load |", "probe |"))
     with pytest.raises(Unsupported, match="harden"):
         await ssh.load(host.target(), 1)
+
+
+async def test_a_card_counts_as_unarmed_only_if_it_says_so(host, ssh):
+    for name, mac in (("eth0", FIRST), ("eth1", SECOND), ("eth2", MADE_UP)):
+        interface(host, name, mac, physical=True)
+    said = "printf '\\tSupports Wake-on: pumbg\\n\\tWake-on: %s\\n'"
+    write_program(host.bin / "ethtool", f"case $1 in eth0) {said} d ;; eth1) {said} ug ;; esac")
+    assert (await ssh.probe(host.target(), 30)).unarmed == (FIRST,)
