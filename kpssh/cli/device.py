@@ -43,7 +43,7 @@ def add(
         list[str] | None, flag("KEY=VALUE", "A setting of the driver, such as device=MAC.")
     ] = None,
     fingerprint: Annotated[
-        str | None, flag("SHA256", "Trust the HTTPS certificate with this fingerprint.")
+        str | None, flag("SHA256", "Trust the HTTPS certificate with this fingerprint; `none` ends a pin.")
     ] = None,
     protect: Annotated[str | None, flag("OUTLETS", "Never switch these, such as the router's: 7,8.")] = None,
     max_powered: Annotated[int | None, flag("COUNT", "The most hosts to power at once.")] = None,
@@ -76,7 +76,9 @@ def add(
         "options": dict(map(_option, option)) if option else None,
         "fingerprint": fingerprint,
     }
-    spec = {"driver": driver, "address": address, **{k: v for k, v in given.items() if v is not None}}
+    spec: Json = {"driver": driver, "address": address, **{k: v for k, v in given.items() if v is not None}}
+    if fingerprint == "none":
+        spec["fingerprint"] = None
     wanted = devices.device_manifest(name, settings.pool_namespace, segment, spec)
     files = dict(_credential(each) for each in from_file or ())
 
@@ -86,7 +88,7 @@ def add(
 
     # Asked outside the event loop, where Ctrl-C would only cancel a task that is blocked in the prompt.
     first = asyncio.run(begin())
-    may_look = (read or not dry_run) and "ca.crt" not in files
+    may_look = (read or not dry_run) and "ca.crt" not in files and fingerprint != "none"
     if may_look and (seen := first.unpinned_certificate()):
         _offer_pin(wanted["spec"], seen)
     keys = dict.fromkeys([*first.missing_credentials(), *(ask or ())])
@@ -146,7 +148,7 @@ def outlets(
 def _offer_pin(spec: "Json", seen: str) -> None:
     if "fingerprint" in spec:
         raise KpsshError(f"the device's certificate has another fingerprint: {seen}\nNothing was changed.")
-    note(f"No known CA vouches for the device's certificate. Its SHA-256 fingerprint is {seen}")
+    note(f"kpssh does not trust the device's certificate yet. Its SHA-256 fingerprint is {seen}")
     if not sys.stdin.isatty():
         note(
             "warning: kpssh cannot use the device until you give that with --fingerprint, or its CA as ca.crt"

@@ -20,7 +20,7 @@ from kpssh.kube.client import Kube
 from kpssh.power.device import DeviceClient, credentials
 from kpssh.power.drivers import driver_for
 from kpssh.power.drivers.base import Outlet
-from kpssh.power.drivers.tls import untrusted_fingerprint
+from kpssh.power.drivers.tls import fingerprint_of, is_untrusted
 from kpssh.power.drivers.web import WebDriver
 from kpssh.power.outlets import Fault
 from kpssh.power.wiring import device_fault, plug
@@ -79,11 +79,12 @@ class Registration:
     def unpinned_certificate(self) -> str | None:
         """The fingerprint of a certificate that the device would not be trusted with as it is."""
         spec, driver = self.device.spec, driver_for(self.device.spec.driver)
-        if not issubclass(driver, WebDriver) or "ca.crt" in self.credentials:
+        if not issubclass(driver, WebDriver) or ("ca.crt" in self.credentials and not spec.fingerprint):
             return None
         if (url := driver.url(spec)).scheme != "https" or not (url.host and url.port):
             return None
-        found = untrusted_fingerprint(url.host, url.port, seconds(spec.timeout))
+        place = url.host, url.port, seconds(spec.timeout)
+        found = fingerprint_of(*place) if spec.fingerprint or is_untrusted(*place) else None
         pinned = (spec.fingerprint or "").replace(":", "").upper()
         return found if found and found.replace(":", "") != pinned else None
 

@@ -275,7 +275,7 @@ class Executor:
                 await self._pass_gate(view)
                 if view.status.purpose:
                     self._restorer.owe(view.key or "", self._store.client(view.host), _outlet(view))
-            elif not (sent or memory.attempt):
+            elif view.status.step is PowerStep.SWITCHING and not (sent or memory.attempt):
                 memory.powered = None if view.resumed or view.live else monotonic()
             sent = True
 

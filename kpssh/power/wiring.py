@@ -16,12 +16,6 @@ from kpssh.power.outlets import Fault, Plug
 # it.
 Known = dict[tuple[str, str, str], Plug | Fault]
 
-_CANNOT_RESUME = Fault(
-    "Misconfigured",
-    "its device only switches the supply, which cannot end a suspend; "
-    "use a wol, redfish or ipmi device, or set sleep to halt",
-)
-
 
 def plug(device: PowerDeviceSpec, outlet: str) -> Plug:
     """Raises a DeviceError if the driver, the address or the outlet makes no sense."""
@@ -81,8 +75,6 @@ def wire(
             found = plugs[host.name] = known[asked]
             if isinstance(found, Plug):
                 sharing[host.segment, found.key].append(host.name)
-                if power.sleep == "suspend" and found.cuts and not found.reports_machine:
-                    plugs[host.name] = _CANNOT_RESUME
     protected = _protected(devices.values())
     for key, names in sharing.items():
         if key in protected:

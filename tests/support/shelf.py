@@ -36,6 +36,7 @@ class Machine:
     # What can be wrong with it.
     restarts = halt_fails = never_boots = no_sshd = refuses_key = old_shim = unfit = trips = unarmed = False
     hangs_at_halt = wakes_at_once = False
+    missed_wakes = 0
     _timer = None
 
     @property
@@ -98,8 +99,10 @@ class Shelf:
     def command(self, outlet, on):
         machine = self.fed_by(outlet)
         if on and machine and machine.state == "suspended" and (self.bmc or not self.cuts):
-            self.log.append((machine.name, "resume"))
-            self.become(machine, "up")
+            machine.missed_wakes -= 1
+            if machine.missed_wakes < 0:
+                self.log.append((machine.name, "resume"))
+                self.become(machine, "up")
         elif not self.cuts:
             if on and machine.state == "halted":
                 self.log.append((machine.name, "on"))

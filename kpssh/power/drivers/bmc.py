@@ -25,7 +25,7 @@ def identify(host: Identity | None, uuid: str, serial: str = "") -> Evidence:
     is_same_serial = len(serials) == 2 and serials[0] == serials[1]
     if ours & theirs:
         return Evidence(True, SOURCE, "the BMC reports the host's own UUID")
-    if is_same_serial and not (ours and theirs):
+    if is_same_serial and not theirs:
         return Evidence(True, SOURCE, "the BMC reports the host's own serial number")
     # Some boards give their BMC a UUID of its own, so that alone refutes nothing.
     if ours and theirs and len(serials) == 2 and not is_same_serial:

@@ -16,15 +16,20 @@ def tls_context(secret: Mapping[str, str]) -> ssl.SSLContext | None:
         raise Misconfigured("the Secret's ca.crt is not a PEM certificate") from None
 
 
-def untrusted_fingerprint(host: str, port: int, timeout: float) -> str | None:
-    """The SHA-256 of a certificate that no public CA vouches for. None also if the device is out of reach."""
+def fingerprint_of(host: str, port: int, timeout: float) -> str | None:
+    """The SHA-256 of its certificate. None if it is out of reach."""
     try:
-        try:
-            with socket.create_connection((host, port), timeout) as plain:
-                ssl.create_default_context().wrap_socket(plain, server_hostname=host).close()
-            return None
-        except ssl.SSLCertVerificationError:
-            certificate = ssl.get_server_certificate((host, port), timeout=timeout)
+        certificate = ssl.get_server_certificate((host, port), timeout=timeout)
     except OSError:
         return None
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest().hex(":").upper()
+
+
+def is_untrusted(host: str, port: int, timeout: float) -> bool:
+    """Whether it shows a certificate that no known CA vouches for."""
+    try:
+        with socket.create_connection((host, port), timeout) as plain:
+            ssl.create_default_context().wrap_socket(plain, server_hostname=host).close()
+    except OSError as error:
+        return isinstance(error, ssl.SSLCertVerificationError)
+    return False

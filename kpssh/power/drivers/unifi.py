@@ -2,18 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
-from weakref import WeakValueDictionary
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from kpssh.api.base import Json
 from kpssh.api.power import PowerDeviceSpec
+from kpssh.api.values.clock import monotonic
 from kpssh.power.drivers import forwarding
 from kpssh.power.drivers.base import (
+    AccessDenied,
     Batched,
     DeviceUnreachable,
     GarbledReply,
     LoginRefused,
     Misconfigured,
+    NotDelivered,
     Outlet,
     OutletError,
     Reading,
@@ -29,8 +32,15 @@ from kpssh.ssh.model import Facts
 _CONNECTED, _PROVISIONING = 1, 5
 _ONLY_PASSES_THROUGH = 8
 _SECOND_FACTOR = 499
-# A write replaces the settings of every port. Two PowerDevices may name one switch, so they share its lock.
-_WRITING: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+# The list of overrides, and in an entry: the number, the power, and what a new entry must carry over.
+_POE_KEYS = ("port_overrides", "port_idx", "poe_mode", "portconf_id")
+_OUTLET_KEYS = ("outlet_overrides", "index", "relay_state", "name")
+_LAG = 75.0  # how long the controller may take to show a write
+# A write replaces the settings of every port, so it must repeat the recent ones that a read may not show yet.
+# Two PowerDevices may name one switch, so this is by MAC address: a lock, and each port's last write.
+_WRITES: defaultdict[str, tuple[asyncio.Lock, dict[str, tuple[object, float]]]] = defaultdict(
+    lambda: (asyncio.Lock(), {})
+)
 
 
 def _mac(spec: PowerDeviceSpec) -> str:
@@ -56,8 +66,30 @@ def _port(device: Json, number: str) -> Json:
     return port
 
 
+def _has(device: Json, port: Json, value: object) -> bool:
+    table, index, field, _ = _POE_KEYS if "port_idx" in port else _OUTLET_KEYS
+    entries = [each for each in rows(device.get(table, [])) if each.get(index) == port[index]]
+    return all(each.get(field, value) == value for each in (port, *entries))
+
+
+def _overrides(device: Json, changes: Mapping[str, object]) -> Json:
+    """The device's whole list of overrides, with only the power of these ports changed."""
+    ports = _ports(device)
+    is_poe = any("port_idx" in port for port in ports.values())
+    table, index, field, kept = _POE_KEYS if is_poe else _OUTLET_KEYS
+    overrides = rows(device.get(table, []))
+    for number, value in changes.items():
+        port = _port(device, number)
+        entry = next((each for each in overrides if each.get(index) == port[index]), None)
+        if entry:
+            entry[field] = value
+        else:
+            overrides.append({key: port[key] for key in (index, kept) if key in port} | {field: value})
+    return {table: overrides}
+
+
 class UniFi(Batched, WebDriver):
-    scheme, least_timeout, least_settle_timeout, longest_reply = "https", 15.0, 75.0, 16 * 2**20
+    scheme, least_timeout, least_settle_timeout, longest_reply = "https", 15.0, _LAG, 16 * 2**20
     _prefix: str | None = None  # of the API's paths, once logged in
     _csrf = ""
 
@@ -89,30 +121,24 @@ class UniFi(Batched, WebDriver):
         return each_reading(outlets, read)
 
     async def switch(self, outlet: Outlet, on: bool) -> None:
-        async with _WRITING.setdefault(_mac(self.spec), asyncio.Lock()):
+        lock, recent = _WRITES[_mac(self.spec)]
+        async with lock:
             device = await self._device()
-            port, value = _port(device, outlet.id), object()
-            if "port_idx" in port:
-                table, index, field, kept = "port_overrides", "port_idx", "poe_mode", "portconf_id"
-                mode = self._on_mode(port)
-                value = mode if on else "off"
-            else:
-                table, index, field, kept, value = "outlet_overrides", "index", "relay_state", "name", on
-
-            def own(overrides: list[Json]) -> Json | None:
-                return next((each for each in overrides if each.get(index) == port[index]), None)
-
-            overrides = rows(device.get(table, []))
-            entry = own(overrides)
-            is_change = (entry or {}).get(field, port.get(field)) != value
-            if is_change and entry:
-                entry[field] = value
-            elif is_change:
-                overrides.append({key: port[key] for key in (index, kept) if key in port} | {field: value})
-            await self._api("PUT", f"rest/device/{device['_id']}", {table: overrides})
-            # The next write starts from what is read, so it must not read the list as it was.
-            while is_change and dig(own(rows((await self._device()).get(table, []))), field) != value:
-                await asyncio.sleep(0.5)
+            is_poe = "port_idx" in (port := _port(device, outlet.id))
+            mode = self._on_mode(port) if is_poe else True
+            value = mode if on else "off" if is_poe else False
+            changes = {number: old for number, (old, at) in recent.items() if monotonic() - at < _LAG}
+            before = dict(recent)
+            # A port that has the value already gets no override, as any change can restart a small switch.
+            if outlet.id in changes or not _has(device, port, value):
+                changes[outlet.id], recent[outlet.id] = value, (value, monotonic())
+            overrides = _overrides(device, changes)
+            try:
+                await self._api("PUT", f"rest/device/{device['_id']}", overrides)
+            except (AccessDenied, NotDelivered, GarbledReply):
+                recent.clear()
+                recent.update(before)
+                raise
 
     async def outlets(self) -> dict[str, str]:
         return {number: str(port.get("name", "")) for number, port in _ports(await self._device()).items()}

@@ -44,7 +44,9 @@ class WebDriver(Driver):
     def url(cls, spec: PowerDeviceSpec) -> URL:
         url = _url(spec.address if "://" in spec.address else f"{cls.scheme}://{spec.address}")
         if spec.fingerprint and url.scheme != "https":
-            raise Misconfigured("a fingerprint needs an address that starts with https://")
+            raise Misconfigured(
+                "a fingerprint needs an address that starts with https://; `--fingerprint none` drops it"
+            )
         return url
 
     async def open(self) -> None:

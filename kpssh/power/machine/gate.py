@@ -107,10 +107,20 @@ def no_foreign_kubelet_runs(case: Case) -> Refusal | None:
 
 
 def it_could_be_woken(case: Case) -> Refusal | None:
-    """Refuses while the device has a fault, or the card that Wake-on-LAN names would ignore it."""
+    """Refuses while the device has a fault, or could not end this kind of sleep."""
     view, facts = case.view, case.seen.facts
     if fault := view.device_fault:
         return Refusal(fault.reason, fault.message, case.patience, fault_state(view))
+    is_supply = isinstance(view.plug, Plug) and view.plug.cuts and not view.reports_machine
+    if (
+        is_supply
+        and case.act is Act.HALT
+        and view.power.sleep == "suspend"
+        and not (case.forced or case.cycling)
+    ):
+        fix = "use a wol, redfish or ipmi device, or set sleep to halt"
+        message = f"its device only switches the supply, which cannot end a suspend; {fix}"
+        return Refusal("Misconfigured", message, state=PowerState.FAILED)
     if isinstance(view.plug, Plug) and facts and view.plug.outlet in facts.unarmed and not case.forced:
         return Refusal("NotArmed", f"it stays on because {not_armed(view.plug.outlet)}")
     return None

@@ -44,8 +44,8 @@ TABLE = {
     S.OFF: Row(waking.off, {S.SWITCHING, S.FOUND, S.RUNNING}),
     # Its outlet is about to be switched on, or may have been.
     S.SWITCHING: Row(waking.switching, {S.SWITCHED, S.OFF}, Do.POWER),
-    # kpssh switched its outlet on, and waits for sshd.
-    S.SWITCHED: Row(waking.booting, {S.RUNNING, S.PARKING, S.OFF}),
+    # kpssh switched its outlet on, and waits for sshd. A suspended host may need to be told again.
+    S.SWITCHED: Row(waking.booting, {S.RUNNING, S.PARKING, S.OFF}, Do.POWER),
     # Its outlet was live already, and kpssh waits for sshd.
     S.FOUND: Row(waking.booting, {S.RUNNING, S.PARKING, S.FORCING, S.OFF}),
 }

@@ -98,6 +98,8 @@ def back_in_pool(view: PowerView, why: Why, state: PowerState | None = None, **c
 def now_off(view: PowerView, why: Why, **changes: Any) -> PowerStatus:
     boot_id = view.host.status.observed_boot_id or view.status.boot_id
     changes = {"switched_outlet": view.status.switched_outlet if view.status.purpose else None} | changes
+    if view.status.suspended:
+        changes["request_boot_id"] = None  # it keeps its boot, and whoever resumes it was not outranked
     return enter(view, PowerStep.OFF, why, boot_id=boot_id, idle_since=None, **changes)
 
 

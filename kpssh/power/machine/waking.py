@@ -34,6 +34,7 @@ CAME_BACK_ON = Fault(
     "CameBackOn", "it came back on by itself soon after its sleep; check for a watchdog or a timer"
 )
 _EAGER = 0.25  # seconds between observations of a booting host. The SSH layer slows them when it must
+_WAKE_AGAIN = 15.0
 _LOGINS_SETTLE = 15.0  # a host may refuse logins for a part of its boot
 
 
@@ -135,7 +136,7 @@ def booting(view: PowerView, goal: Goal) -> Decision:
     """Handles `Switched` and `Found`."""
     status = view.status
     if not status.purpose:
-        if goal.request in (CYCLE, FORCE_SLEEP):
+        if goal.request in (CYCLE, FORCE_SLEEP) and not status.suspended:
             return enter(view, PowerStep.PARKING, goal)
         if view.live is False:
             was_switched = status.step is PowerStep.SWITCHED
@@ -150,9 +151,16 @@ def booting(view: PowerView, goal: Goal) -> Decision:
         may_be_booting = view.now - view.timers.presence < _LOGINS_SETTLE
         return show(view, why, Wait(_EAGER)) if may_be_booting else back_in_pool(view, why)
     if view.age < seconds(view.power.boot_timeout):
-        return Wait(_EAGER)
+        return Do.POWER if seen.silent and _may_have_missed_it(view) else Wait(_EAGER)
     # A closed SSH port means that the machine runs. The probe will report what is wrong with it.
     return back_in_pool(view, goal) if seen.running else _never_came(view, goal, seen)
+
+
+def _may_have_missed_it(view: PowerView) -> bool:
+    """Nothing confirms the wake of a suspended host, so it is repeated."""
+    last = view.attempt.ended if view.attempt else view.timers.step
+    is_woken = view.status.step is PowerStep.SWITCHED and isinstance(view.plug, Plug)
+    return bool(view.status.suspended and is_woken and view.now - last >= _WAKE_AGAIN)
 
 
 def _arrived(view: PowerView, goal: Goal, facts: Facts) -> PowerStatus:
@@ -168,7 +176,9 @@ def _arrived(view: PowerView, goal: Goal, facts: Facts) -> PowerStatus:
     if status.switched_outlet == view.key and not view.verdict.conflict:
         if view.cuts and facts.boot_id is not None and facts.boot_id == status.boot_id:
             return wrong_outlet(view)
-        if status.suspended or _booted_on_power(view, facts):
+        # A resume shows that a magic packet reached the host, and nothing about what a cut would hit.
+        only_wakes = isinstance(view.plug, Plug) and not view.plug.cuts
+        if only_wakes if status.suspended else _booted_on_power(view, facts):
             why = Fault(CYCLED, f"it came back on outlet {view.power.outlet}")
             return back_in_pool(view, why, **arrival, **proof.proving(view, proof.POWER_CYCLE))
     if proof.is_proved(view.host, view.plug):

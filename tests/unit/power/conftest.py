@@ -5,7 +5,7 @@ from kpssh.api.power import PowerDeviceSpec
 from kpssh.power import device as device_module
 from kpssh.power import wiring
 from kpssh.power.device import DeviceClient
-from kpssh.power.drivers import driver_for
+from kpssh.power.drivers import driver_for, unifi
 from kpssh.power.drivers.base import Outlet
 
 
@@ -34,6 +34,7 @@ async def bench(monkeypatch):
     monkeypatch.setattr(device_module, "RETRY_PAUSES", (0,))
     for name in ("unifi", "redfish"):
         monkeypatch.setattr(driver_for(name), "least_settle_timeout", 0)
+    unifi._WRITES.clear()
     made = []
 
     def make(secret, **spec):

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from kpssh.power.drivers.base import Misconfigured, Reading, UnknownOutlet
-from kpssh.power.drivers.tls import untrusted_fingerprint
+from kpssh.power.drivers.tls import fingerprint_of
 from kpssh.power.outlets import Fault
 from tests.support import plugs, switches
 
@@ -191,7 +191,7 @@ async def test_https_is_verified_against_the_ca_in_the_secret_or_the_pin(bench, 
     assert (await bench(SECRET | {"ca.crt": certificate.decode()}, **spec).read("switch.rack_0")).on is True
     assert "not a PEM" in (await bench(SECRET | {"ca.crt": "nonsense"}, **spec).read("switch.rack_0")).message
 
-    seen = await asyncio.to_thread(untrusted_fingerprint, "127.0.0.1", int(spec["address"].split(":")[2]), 30)
+    seen = await asyncio.to_thread(fingerprint_of, "127.0.0.1", int(spec["address"].split(":")[2]), 30)
     assert (await bench(SECRET, fingerprint=seen, **spec).read("switch.rack_0")).on is True
     assert (
         "not the pinned" in (await bench(SECRET, fingerprint="00" * 32, **spec).read("switch.rack_0")).message

@@ -110,3 +110,31 @@ def test_a_pc_that_stays_off_is_told_the_firmware_setting(make, arch):
     rig.machines["a"].never_boots = True
     rig.set_status(observed_arch=arch).want().until(lambda: rig.shows()[0] == "Failed")
     assert ("Restore on AC Power Loss" in rig.power().message) == (arch == "amd64")
+
+
+@WAKERS
+@pytest.mark.parametrize("request_", ["auto", "force-sleep", "cycle"])
+def test_a_missed_wake_is_repeated_and_no_request_cuts_the_host_meanwhile(make, waker, request_):
+    rig = asleep(make(sleep="suspend", policy="OnDemand", hardOff=True, haltGrace="5s", **waker))
+    rig.machines["a"].missed_wakes = 2
+    rig.want().until(lambda: rig.power().step == "Switched").ask(request_).run(120)
+    assert rig.log()[:2] == ["suspend", "resume"]
+
+
+def test_a_resume_proves_no_outlet_that_can_be_cut(make):
+    rig = asleep(make(bmc=True, sleep="suspend", policy="OnDemand"))
+    rig.shelf.table = False
+    rig.edit(outlet="2").ask("cycle").run(20)
+    rig.shelf.become(rig.machines["a"], "up")
+    assert not rig.run(60).power().proved_outlet.startswith("2@")
+
+
+def test_whoever_resumes_a_host_by_hand_outranks_the_earlier_request(make):
+    rig = asleep(make(cuts=False, sleep="suspend").ask("sleep")).run(3600)
+    rig.shelf.become(rig.machines["a"], "up")
+    rig.machines["a"].work["LoggedIn"] = rig.loop.time()
+    assert rig.run(600).log() == ["suspend"]
+
+
+def test_a_host_that_is_off_behind_a_plug_still_wakes_after_it_is_set_to_suspend(make):
+    assert awake(asleep(make(policy="OnDemand")).edit(sleep="suspend")).log() == ["halt", "off", "on"]

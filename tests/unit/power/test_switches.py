@@ -49,11 +49,12 @@ async def test_unifi_writes_change_one_field_each_although_they_come_at_once_and
         {"port_idx": 4, "name": "camera", "native_networkconf_id": "iot"},
         {"port_idx": 1, "name": "pi"},
     )
-    model.overrides, model.lag = [camera, named], 1
+    model.overrides, model.lag = [camera, named], 9
     one, twin = await connect(model), await connect(model)
     assert await asyncio.gather(one.switch(1, False), twin.switch(2, False)) == [None, None]
     added = {"port_idx": 2, "portconf_id": "all", "poe_mode": "off"}
     assert model.overrides == [camera, named | {"poe_mode": "off"}, added]
+    model.lag = 0
     await one.read(3)
     assert await one.client.test_switch(one.outlet(3)) is None and len(model.overrides) == 3
 
