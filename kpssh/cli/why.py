@@ -30,7 +30,12 @@ def _subjects(ctx: typer.Context) -> list[str]:
 def why(
     settings: "Settings",
     subject: Annotated[
-        list[str], typer.Argument(metavar="SUBJECT", help="pod/NAME or host/NAME", autocompletion=_subjects)
+        list[str],
+        typer.Argument(
+            metavar="SUBJECT",
+            help="pod/NAME, host/NAME, cronjob/NAME or buffer/NAME",
+            autocompletion=_subjects,
+        ),
     ],
     output: AsReport = Report.TEXT,
 ) -> None:
