@@ -10,6 +10,7 @@ from kpssh.cli.common.output import Cell, paint, printable, table
 from kpssh.kube.errors import ApiError
 
 if TYPE_CHECKING:
+    from kpssh.console.snapshot import FleetSnapshot
     from kpssh.console.why import Answer
     from kpssh.fleet.runtime.settings import Settings
 
@@ -55,41 +56,42 @@ def why(
     typer.echo(json.dumps(_as_json(answer), indent=2) if output == Report.JSON else "\n".join(_lines(answer)))
 
 
-async def _other(settings: "Settings", kind: str, name: str) -> "Answer":
+async def _read(settings: "Settings") -> "FleetSnapshot":
     from kpssh.console.snapshot import open_console
-    from kpssh.console.why import find_host, why_ahead_of, why_host
 
     async with open_console(settings, measured=True) as console:
-        fleet = console.fleet_snapshot()
-    return (
-        why_host(fleet, find_host(fleet.snapshot, name))
-        if kind == "host"
-        else why_ahead_of(fleet, kind, name)
-    )
+        return console.fleet_snapshot()
+
+
+async def _read_for_workload(settings: "Settings") -> tuple["FleetSnapshot", str | None]:
+    """If the namespace of -n has no hosts, it is the workload's, as it would be for kubectl."""
+    usual, fleet = load_settings({}).pool_namespace, await _read(settings)
+    if settings.pool_namespace == usual or fleet.snapshot.hosts:
+        return fleet, None
+    return await _read(settings.model_copy(update={"pool_namespace": usual})), settings.pool_namespace
+
+
+async def _other(settings: "Settings", kind: str, name: str) -> "Answer":
+    from kpssh.console.why import find_host, why_ahead_of, why_host
+
+    if kind == "host":
+        fleet = await _read(settings)
+        return why_host(fleet, find_host(fleet.snapshot, name))
+    fleet, namespace = await _read_for_workload(settings)
+    return why_ahead_of(fleet, kind, f"{namespace}/{name}" if namespace and "/" not in name else name)
 
 
 async def _pod(settings: "Settings", name: str) -> "Answer":
-    from kpssh.console.snapshot import open_console
     from kpssh.console.why import find_pod, why_pod
     from kpssh.console.why_tenant import why_own_pod
 
-    usual, namespace = load_settings({}).pool_namespace, None
     try:
-        async with open_console(settings, measured=True) as console:
-            fleet = console.fleet_snapshot()
+        fleet, namespace = await _read_for_workload(settings)
     except ApiError as error:
         if not error.lacks_right:
             raise
-        return await why_own_pod(
-            settings, name, None if settings.pool_namespace == usual else settings.pool_namespace
-        )
-    if settings.pool_namespace != usual and not fleet.snapshot.hosts:
-        # That namespace has no hosts, so -n names the pod's namespace, as it would for kubectl.
-        namespace = settings.pool_namespace
-        async with open_console(
-            settings.model_copy(update={"pool_namespace": usual}), measured=True
-        ) as console:
-            fleet = console.fleet_snapshot()
+        is_usual = settings.pool_namespace == load_settings({}).pool_namespace
+        return await why_own_pod(settings, name, None if is_usual else settings.pool_namespace)
     return why_pod(fleet, find_pod(fleet.snapshot, name, namespace))
 
 

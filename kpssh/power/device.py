@@ -267,7 +267,7 @@ class DeviceClient:
             return result
         except LoginRefused as error:
             self._refusals += 1
-            held = LoginRefused(f"{error}. To avoid a ban, kpssh now pauses; an edit of the Secret ends that")
+            held = LoginRefused(f"{error}. To avoid a ban, that login is not repeated soon")
             self._refused = held, monotonic() + delay(self._refusals, *_PAUSES_AFTER_REFUSAL, factor=4)
             raise held from None
         except DeviceError:

@@ -52,6 +52,7 @@ def test_a_buffer_holds_a_node_and_mistakes_are_named(cluster, lab):
     assert f"on {host}" in kpssh("why", "cb", "default/web") and "-02-29T00:00:00Z" in kpssh(
         "why", "cronjob/leap"
     )
+    assert f"on {host}" in kpssh("why", "buffer/web", "-n", "default")
     assert "did you mean" in kpssh("why", "cronjob/default/laep", status=1)
     assert "FitsExistingCapacity" not in lab.kubectl("get", "cb", "typo", "-o", "yaml")
     for name in ("spare", "web"):

@@ -50,7 +50,8 @@ def emulate(machine, image):
         *(str(word) for name, value in options.items() for word in (f"-{name}", value)),
     ]
     machine.firmware.write_text(
-        f"#!/bin/sh -e\nip link show {machine.name} >/dev/null 2>&1 || ip tuntap add {machine.name} mode tap\n"
+        "#!/bin/sh -e\n"
+        f"ip link show {machine.name} >/dev/null 2>&1 || ip tuntap add {machine.name} mode tap\n"
         f"ip link set {machine.name} master br0 up\n"
         f"exec {shlex.join(qemu)}\n"
     )

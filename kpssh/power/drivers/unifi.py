@@ -208,7 +208,7 @@ class UniFi(Batched, WebDriver):
         is_console = front.status == 200
         reply = await self.exchange("POST", "api/auth/login" if is_console else "api/login", json=login)
         if reply.status in (400, 401, 403, 429, _SECOND_FACTOR):
-            fix = "give it a local account with no second factor"
+            fix = "check the password, and that the account is local and has no second factor"
             raise LoginRefused(f"the controller refused the login (HTTP {reply.status}); {fix}")
         self.body_of(reply)
         self._prefix, self._csrf = (
