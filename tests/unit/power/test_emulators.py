@@ -3,6 +3,7 @@
 import asyncio
 import bz2
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -94,6 +95,8 @@ def snmpsim():
                 resources.files("snmpsim_data") / f"data/{name}.snmprec{end}" for end in ("", ".bz2")
             )
             data = plain.read_bytes() if plain.is_file() else bz2.decompress(packed.read_bytes())
+            # Some values are made to vary on replay. Those stay as they were recorded.
+            data = re.sub(rb":numeric\|.*initial=(\d+).*", rb"|\1", data)
             Path(home, f"{Path(name).name}.snmprec").write_bytes(data)
         program = Path(sys.executable).with_name("snmpsim-command-responder")
         argv = [program, f"--data-dir={home}", f"--cache-dir={home}", f"--agent-udpv4-endpoint={address}"]
@@ -126,9 +129,8 @@ async def test_a_recorded_pdu_is_listed_and_read(bench, snmpsim, recording, pres
     assert len(labels) == count and all(labels.values())
     await device.client.poll([device.outlet(each) for each in labels])
     results = [device.client.sample(each).result for each in labels]
-    # The states of the newer PDU vary on replay.
-    live = [each for each in results if isinstance(each, Reading) and each.on]
-    assert live and any(each.watts for each in live) == (preset == "apc-rpdu2")
+    assert all(isinstance(each, Reading) for each in results)
+    assert results[0] == Reading(True, 163 if preset == "apc-rpdu2" else None)
 
 
 def test_mqtt_topics_and_payloads_can_be_set():
