@@ -171,7 +171,7 @@ def class_edit_rolls_in_place(scene):
     scene.cluster.wait_replicas(scene.name, 3)
     assert most_down(history, scene.name, 3) == 1
     for host in hosts:
-        assert scene.cluster.phases(host) == ["install", "join", "leave", "install", "join"]
+        assert scene.cluster.phases(host) == ["install", "join", "fetch", "leave", "install", "join"]
 
 
 def static_pool_holds_its_replicas(scene):
