@@ -5,11 +5,25 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import ahead, assessing, history, latency, outages, planning, probing, resuming, scale
+from benchmarks import (
+    ahead,
+    assessing,
+    history,
+    latency,
+    outages,
+    planning,
+    probing,
+    resting,
+    resuming,
+    scale,
+)
 from kpssh.lab import Lab
 from tests.support.cluster import Cluster
 
-REAL = (latency.joining, latency.waking, ahead.ahead, latency.reaping, probing.probing, resuming.resuming)
+REAL = (
+    *(resting.resting, latency.joining, latency.waking, ahead.ahead),
+    *(latency.reaping, probing.probing, resuming.resuming),
+)
 SIMULATED = (
     *(latency.claiming, latency.takeover, outages.outage, assessing.assessing, history.reporting),
     *(scale.starting, scale.burst, scale.full, scale.churn),
@@ -35,7 +49,8 @@ def main():
 
 def in_lab(benchmark, directory):
     """A new lab each, which is quicker than deleting ten thousand pods."""
-    lab = Lab.up(directory / "lab", hosts=int(benchmark in REAL), controllers=False, fleet=False)
+    hosts = len(resting.HOSTS) if benchmark is resting.resting else int(benchmark in REAL)
+    lab = Lab.up(directory / "lab", hosts=hosts, controllers=False, fleet=False)
     cluster = Cluster(lab, directory)
     try:
         benchmark(cluster)

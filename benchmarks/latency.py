@@ -46,7 +46,7 @@ def claiming(cluster):
         "Pod unschedulable to host claimed, p95",
         p95(seconds),
         "s",
-        most=0.5,
+        most=0.1,
         baseline="Karpenter batches for 1 s",
     )
     for name, peak in memory.items():
@@ -111,7 +111,7 @@ def joining(cluster):
         "Warm join, pod created to Ready, against by hand",
         ready / join,
         "times",
-        most=1.25,
+        most=1.05,
         baseline=f"{ready:.2f} s against {join:.2f} s",
     )
     report(

@@ -1,10 +1,13 @@
 """What the benchmarks share: statistics, what /proc says of a process, and how a result is printed."""
 
+import json
 import math
 import os
 import statistics
+from collections import Counter
 from pathlib import Path
 
+from kpssh.fleet.runtime.supervisor import PROCESSES
 from kpssh.lab import manifests
 
 median = statistics.median
@@ -23,6 +26,19 @@ def megabytes(process, field):
     """`field` is one of `/proc/PID/status`, where `VmHWM` is the peak."""
     lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def writes_since(audit_log, offset):
+    """By the four processes, for each resource."""
+    with audit_log.open("rb") as file:
+        file.seek(offset)
+        entries = [
+            json.loads(line) for line in file if b'"userAgent":"kpssh-' in line and line.endswith(b"\n")
+        ]
+    ours = [each for each in entries if each["userAgent"].removeprefix("kpssh-") in PROCESSES]
+    return Counter(
+        each["objectRef"]["resource"] for each in ours if each["verb"] not in ("get", "list", "watch")
+    )
 
 
 def report(what, value, unit, *, most=math.inf, least=-math.inf, baseline=""):

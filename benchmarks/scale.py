@@ -1,15 +1,21 @@
 """A thousand simulated hosts and ten thousand pods, on the real control plane."""
 
-import json
 import os
 import random
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import planning
 from benchmarks.latency import claim_seconds
-from benchmarks.measure import add_control_plane_node, cpu_seconds, median, megabytes, p95, report
+from benchmarks.measure import (
+    add_control_plane_node,
+    cpu_seconds,
+    median,
+    megabytes,
+    p95,
+    report,
+    writes_since,
+)
 from kpssh.api.base import Resource
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim
@@ -38,15 +44,7 @@ def at_rest(cluster, provider, what, unseen=0.0):
     offset, before = log.stat().st_size, cpu_seconds(provider)
     time.sleep(REST_SECONDS)
     used = cpu_seconds(provider) - before
-    with log.open("rb") as file:
-        file.seek(offset)
-        entries = [
-            json.loads(line) for line in file if b'"userAgent":"kpssh-' in line and line.endswith(b"\n")
-        ]
-    ours = [each for each in entries if each["userAgent"].removeprefix("kpssh-") in PROCESSES]
-    writes = Counter(
-        each["objectRef"]["resource"] for each in ours if each["verb"] not in ("get", "list", "watch")
-    )
+    writes = writes_since(log, offset)
     kinds = ", ".join(f"{number / REST_SECONDS:.1f} to {kind}" for kind, number in writes.most_common())
     report(
         f"API writes at rest, {what}", writes.total() / REST_SECONDS, "a sec", most=5 - unseen, baseline=kinds
@@ -127,7 +125,7 @@ def full(cluster):
             cluster.wait_running(f"pod-{number}")
     spread = f"median {median(seconds):.2f} s, longest {max(seconds):.2f} s"
     report(
-        "Pod unschedulable to host claimed, p95, 10,000 pods", p95(seconds), "s", most=0.5, baseline=spread
+        "Pod unschedulable to host claimed, p95, 10,000 pods", p95(seconds), "s", most=0.25, baseline=spread
     )
     for name, process in processes.items():
         most = {"most": 250} if name == "provider" else {}

@@ -51,17 +51,22 @@ def _expected(claim: NodeClaim) -> list[str]:
 
 def nodes_by_claim(claims: Iterable[NodeClaim], nodes: Iterable[Node]) -> dict[str, Node]:
     """Applies `is_node_of` to a whole snapshot. The keys are the names of the claims."""
-    index = {
-        key: node
-        for node in nodes
-        for key in (node.claim_ref[:1] if node.claim_ref else (node.spec.provider_id, keeper(node)))
-    }
-    return {
-        claim.name: node
-        for claim in claims
-        for key in (*_expected(claim)[::-1], claim.name)
-        if (node := index.get(key)) and is_node_of(node, claim)
-    }
+    marked, unmarked = {}, {}
+    for node in nodes:
+        if claim_ref := node.claim_ref:
+            marked[claim_ref] = node
+        else:
+            unmarked[node.spec.provider_id] = unmarked[keeper(node)] = node
+    paired = {}
+    for claim in claims:
+        meta = claim.metadata
+        if found := marked.get((meta.name, meta.uid)):
+            paired[meta.name] = found
+        elif unmarked:
+            for key in _expected(claim)[::-1]:
+                if (found := unmarked.get(key)) and is_node_of(found, claim):
+                    paired[meta.name] = found
+    return paired
 
 
 def named_host(node: Node) -> str | None:

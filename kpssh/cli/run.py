@@ -1,5 +1,6 @@
 """`kpssh run`."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from kpssh.cli.common.options import POWER, PROBE, PROCESS, PROVIDER, with_settings
@@ -14,6 +15,6 @@ def run(settings: "Settings") -> None:
 
     Each serves its metrics and health checks on loopback, ten ports above the one before it.
     """
-    from kpssh.fleet.runtime.supervisor import supervise
+    from kpssh.fleet.runtime.supervisor import PROCESSES, supervise
 
-    supervise(settings)
+    supervise(settings, {name: import_module(f"kpssh.{name}.main").main for name in PROCESSES})

@@ -38,11 +38,12 @@ def is_segment_alive(manager: Manager, segment: str) -> bool:
 
 async def until_segment_lost(manager: Manager, segment: str) -> float:
     """Seconds until a silent segment counts as lost, and others may finish its work. Outlasts a failover."""
-    name, patience = manager.settings.lease_name(HOST_WORK, segment), 3 * manager.settings.lease_duration
+    name = manager.settings.lease_name(HOST_WORK, segment)
+    cached = manager.caches.leases.get(name)
+    patience = 3 * max(manager.settings.lease_duration, cached.spec.lease_duration_seconds if cached else 0)
     # While the API server was down nobody could renew, so only silence during our own term counts.
     if (left := patience - min(manager.liveness.silence(name), monotonic() - manager.since)) > 0:
         return left
     # Our own watch may have stalled, so compare the cached Lease with an uncached read.
-    cached = manager.caches.leases.get(name)
     current = await manager.kube.get(Lease, name, manager.caches.namespace)
     return 0 if (cached and cached.spec) == (current and current.spec) else manager.settings.lease_duration

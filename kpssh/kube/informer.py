@@ -8,12 +8,14 @@ of two copies is the newer.
 import asyncio
 import json
 import logging
+import math
 import random
 from collections.abc import Callable
 from contextlib import aclosing
 from datetime import datetime, timedelta
 
 from kpssh.api.base import Json, Metadata, Resource
+from kpssh.api.core import Lease
 from kpssh.api.errors import KpsshError
 from kpssh.api.manifests.crds import crd_name
 from kpssh.api.values.clock import CLOCK, TOLERANCE, monotonic
@@ -32,7 +34,7 @@ WATCH_SLACK = 5
 # A watch that has lasted this long ends the back-off. It exceeds the time that a request may take to fail.
 _HEALTHY_SECONDS = 25
 _OPTIONAL_RETRY = 30
-# A watch that carried a change this recently was not cut for being idle. The watch of Leases is always busy.
+# A watch that carried a change this recently was not cut for being idle. Nor ever was one of Leases.
 _BUSY_SECONDS = 5
 _WORTH_SHARING = 100
 
@@ -175,7 +177,7 @@ class Informer(Store[R]):
                     await self._check_clock(event["object"]["metadata"]["creationTimestamp"])
                 if event["type"] != "BOOKMARK":
                     self._take(event["object"], deleted=event["type"] == "DELETED")
-                    self._busy_until = monotonic() + _BUSY_SECONDS
+                    self._busy_until = math.inf if self.model is Lease else monotonic() + _BUSY_SECONDS
                 self._version = int(event["object"]["metadata"]["resourceVersion"])
                 # A buffered backlog would otherwise hold the event loop until it is all read.
                 await asyncio.sleep(0)

@@ -3,7 +3,7 @@
 #
 # It reads an envelope on stdin, and prints facts about this host, keeps its CPUs busy for a few
 # seconds, or runs a script whose signature /etc/kpssh/allowed_signers vouches for (principal and
-# namespace "kpssh").
+# namespace "kpssh"). After the line "kpssh-probes: 1" instead, it prints the facts for each further line.
 #
 # Exit codes: 1 internal, 2 signature or binding, 3 parameter, 4 envelope, 5 unknown phase,
 # 6 stale epoch, 7 timeout, 8 an earlier phase is still running, 10 the script failed.
@@ -335,6 +335,16 @@ has_memory_cgroup() {
   return 1
 }
 
+# Prints a number that changes with any file that decides who may log in and use sudo.
+print_login_stamp() {
+  value=$(stat -L -c '%Z + %s + %i +' .ssh/authorized_keys* "$0" "$root"/etc/shadow "$root"/etc/group \
+    "$root"/etc/ssh/* "$root"/etc/ssh/*/* "$root"/etc/dropbear/* "$root"/etc/sudoers* "$root"/etc/sudoers.d/* \
+    "$root"/etc/kpssh/* "$root"/etc/kpssh/*/*)
+  value="$value 0"
+  # shellcheck disable=SC2004
+  echo "login_stamp=$(($value))"
+}
+
 probe() {
   extra='' memory='' swap=0 cgroup=0 stopping=0 reboot=0
   while read -r key value _; do
@@ -348,7 +358,8 @@ probe() {
   ! has_memory_cgroup || cgroup=1
   [ ! -e "$root/run/reboot-required" ] || reboot=1
   [ "$(systemctl is-system-running 2>/dev/null)" != stopping ] || stopping=1
-  more=$({ PATH=$PATH:/usr/sbin:/sbin && print_identity; print_unarmed; print_uptime; print_certificate; print_work; } 2>/dev/null) ||
+  more=$({ PATH=$PATH:/usr/sbin:/sbin && print_identity; print_unarmed; print_uptime; print_certificate
+    print_login_stamp; print_work; } 2>/dev/null) ||
     extra="$extra work=unknown"
   set -f
   # One write, so that it is one packet. `extra` holds a line in each word.
@@ -357,6 +368,15 @@ probe() {
     "hostname=$host" "memory_cgroup=$cgroup" "swap=$((swap > 0))" "stopping=$stopping" "reboot_required=$reboot" \
     "disk=$(($(stat -f -c '%b * %S' /var/lib 2>/dev/null || echo 0)))" "clock=$(date +%s)" "$more")
   printf '%s%s\n' "$1" "$value"
+}
+
+# Probes once for each line of input, so that sudo logs one session and not one for each probe.
+probe_on_request() {
+  while read -r _; do
+    echo 'kpssh: started' >&2
+    (echo && probe '') </dev/null || exit
+    echo 'kpssh: probed'
+  done
 }
 
 # --- load ---
@@ -492,10 +512,10 @@ signers=${KPSSH_ALLOWED_SIGNERS:-/etc/kpssh/allowed_signers}
 newline='
 '
 
+# $1 is the start of the envelope, which has been read already.
 read_envelope() {
-  [ ! -t 0 ] || fail 4 'this login only takes kpssh envelopes'
   version='' phase='' params='' signature='' script='' fence='' epoch='' timeout=3600 seen=''
-  envelope=$(head -c 4194305 && echo .)
+  envelope=$1$(head -c 4194305 && echo .)
   [ "${#envelope}" -le 4194305 ] || fail 4 'the envelope is larger than 4 MiB'
   for line in ${envelope%.}; do
     case $line in *:*) name=${line%%:*} ;; *) continue ;; esac
@@ -588,9 +608,16 @@ check_binding() {
 
 [ "$(id -u)" = 0 ] || exec sudo -n "$0"
 
+[ ! -t 0 ] || fail 4 'this login only takes kpssh envelopes'
+start=$(dd bs=1 count=16 2>/dev/null; echo .)
+if [ "$start" = "kpssh-probes: 1$newline." ]; then
+  probe_on_request
+  exit
+fi
+
 set -f
 IFS=$newline
-read_envelope
+read_envelope "${start%.}"
 case $phase in
   probe | load | fetch | install | join | leave | maintain | reboot | poweroff | suspend | uninstall) ;;
   *) fail 5 'unknown phase' ;;

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
 import asyncssh
@@ -16,7 +16,7 @@ from kpssh.ssh.links import Link, Links
 from kpssh.ssh.model import Facts, Phase, Presence, Target
 from kpssh.ssh.outcome import FINAL_PHASES, LOGIN_SCRIPT_FIX, phase_error, probe_error
 from kpssh.ssh.reach import LEAST_SILENCE, SILENCE, DialAttempt, describe
-from kpssh.ssh.session import Session, Sink
+from kpssh.ssh.session import ProbeShell, Session, Sink
 from kpssh.ssh.signatures import check_signature
 
 DIAL_TIMEOUT = 20.0  # so that a silent host does not use up the ten minutes of an install
@@ -42,17 +42,26 @@ class Connections:
         attempt = DialAttempt(silence=min(SILENCE, max(LEAST_SILENCE, timeout * 0.8)))
         try:
             async with asyncio.timeout(timeout):
-                while True:
-                    with ExitStack() as stack:
-                        link, new, session = await self._open(target, timeout, stack, attempt)
-                        await session.exchange(wire.probe_input(target))
-                    if new or session.status is not None:
-                        break
+                link = self._links.kept(target)
+                output = link and await _ask_shell(link, target, timeout, attempt)
+                if not (link and output):
+                    link, output = await self._probe_once(target, timeout, attempt)
         except TimeoutError:
             raise _late(target, timeout, attempt) from None
+        facts = parse_facts(output, link.fingerprint)
+        link.renew(facts.login_stamp)
+        return facts
+
+    async def _probe_once(self, target: Target, timeout: float, attempt: DialAttempt) -> tuple[Link, bytes]:
+        while True:
+            with ExitStack() as stack:
+                link, new, session = await self._open(target, timeout, stack, attempt)
+                await session.exchange(wire.probe_input(target))
+            if new or session.status is not None:
+                break
         if error := probe_error(target, session):
             raise error
-        return parse_facts(session.stdout, link.fingerprint)
+        return link, session.stdout
 
     async def run(self, target: Target, phase: Phase) -> None:
         """Runs a phase. If this is cancelled, or the connection is lost, the phase still finishes on the
@@ -157,6 +166,33 @@ class Connections:
                     attempt.presence = Presence.LOGIN_FAILED
                     stack.push(held.pop_all())
                     return link, new, session
+
+
+async def _ask_shell(link: Link, target: Target, patience: float, attempt: DialAttempt) -> bytes | None:
+    """Probes through the link's shell, opening one if need be. None leaves the verdict to a new command."""
+    if link.login_stamp is None:  # the first probe shows whether the host's shim can do this
+        return None
+    # Taken off the link meanwhile, so that no other probe can read this one's answer.
+    shell, link.shell, output = link.shell, None, None
+    with link.use() as connection, suppress(OSError, asyncssh.Error):
+        try:
+            async with asyncio.timeout(min(STALE_AFTER, patience / 2)) as limit:
+                if shell is None:
+                    await (shell := ProbeShell()).open(connection, wire.command(target))
+                    limit.reschedule(None)  # sudo may be slow, and the host has answered
+                    attempt.presence = Presence.LOGIN_FAILED
+                    shell.send(wire.probe_shell_input(target))
+                await shell.ask()
+            attempt.presence = Presence.LOGIN_FAILED
+            output = await shell.answer()
+        finally:
+            if output and link.shell is None:
+                link.shell = shell
+            elif shell and output:
+                shell.abort()
+            elif shell:
+                _finish(link, shell)
+    return output
 
 
 def _finish(link: Link, session: Session) -> None:

@@ -71,6 +71,7 @@ def parse_facts(output: bytes, fingerprint: str) -> Facts:
         swap=flag("swap"),
         disk=number("disk") or None,
         hostname=extra.get("hostname"),
+        login_stamp=number("login_stamp"),
         last_phase=LastPhase(last[1], last[2], int(last[3])) if last else None,
         certificate=_validity(dict(lines).get("certificate")),
     )

@@ -14,9 +14,12 @@ from kpssh.ssh.keys import trust
 from kpssh.ssh.model import Login, Presence, Target
 from kpssh.ssh.pacing import LOGINS_IN_WINDOW, WINDOW, DialFailure, Rate, Streak
 from kpssh.ssh.reach import Addresses, DialAttempt, is_loopback
+from kpssh.ssh.session import ProbeShell
 
 # Connections expire, or a revoked login or a changed host key would never be noticed.
 _LIFETIME = (600, 900)
+# A probe extends that while the host's login files are unchanged. A directory such as LDAP shows in no file.
+_LONGEST_LIFE = 24 * 3600
 # The interval and the allowed misses of SSH's keepalive, for hops that TCP keepalive does not cover.
 _KEEPALIVE = (5, 2)
 # A login that is cancelled sooner than this does not count as stalled.
@@ -41,7 +44,19 @@ class Link:
         self._on_lost = on_lost
         self._users = 0
         self._open = False
-        self._expires = monotonic() + random.uniform(*_LIFETIME)
+        self._lifetime = random.uniform(*_LIFETIME)
+        self._expires = monotonic() + self._lifetime
+        self._last_renewal = monotonic() + _LONGEST_LIFE
+        self.login_stamp: int | None = None
+        self.shell: ProbeShell | None = None  # while it is idle
+
+    def renew(self, login_stamp: int | None) -> None:
+        """Takes a probe's stamp. If it has changed, only a new login shows whether we are still let in."""
+        if self.login_stamp not in (None, login_stamp):
+            self.retire()
+        elif login_stamp is not None:
+            self.login_stamp = login_stamp
+            self._expires = min(monotonic(), self._last_renewal) + self._lifetime
 
     async def dial(
         self, login: Login, pin: str | None, way: "Link | Addresses", attempt: DialAttempt
@@ -115,7 +130,7 @@ class Links:
 
     def pause(self, target: Target) -> float:
         """The seconds until the host may be dialled. It is 0 while a kept connection will do."""
-        if self._kept(target):
+        if self.kept(target):
             return 0
         until = self._until(_route(target), target.login, target.jump)
         slot = self._bastions.get(target.jump) if target.jump else None
@@ -127,7 +142,7 @@ class Links:
         limits = (self._streaks.get(route), self._logins.get(_server(login, jump)))
         return max((limit.until for limit in limits if limit), default=0)
 
-    def _kept(self, target: Target) -> Link | None:
+    def kept(self, target: Target) -> Link | None:
         known = self._hosts.get(target.name)
         link = known[2].link if known and known[:2] == (target.login, target.jump) else None
         pinned = link and (target.login.known_host or target.pin in (None, link.fingerprint))
@@ -141,7 +156,7 @@ class Links:
             self._release(known)
         slot, before = self._hosts[target.name][2], self._last_error(_route(target))
         async with slot.lock:
-            if link := self._kept(target):
+            if link := self.kept(target):
                 return link, False
             # Share the error of a dial that failed while we waited for the lock. Silence is checked again.
             error = self._last_error(_route(target))

@@ -115,6 +115,7 @@ class Facts:
     swap: bool | None = None
     disk: int | None = None  # bytes of the file system under /var/lib
     hostname: str | None = None
+    login_stamp: int | None = None  # changes with the files that decide who may log in
     last_phase: LastPhase | None = None
     certificate: tuple[datetime, datetime] | None = (
         None  # when the kubelet's client certificate begins and ends

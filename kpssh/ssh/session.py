@@ -8,6 +8,7 @@ import asyncssh
 
 KEPT = 65536
 STARTED = b"kpssh: started\n"
+PROBED = b"kpssh: probed\n"
 Sink = Callable[[bytes], None]
 
 
@@ -62,3 +63,44 @@ class Session(asyncssh.SSHClientSession[bytes]):
         if self.status is not None:
             self._linger.cancel()
         self._closed.set()
+
+
+class ProbeShell(Session):
+    """A root shell that stays open and probes on request, so that a probe adds nothing to the host's log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._heard = asyncio.Event()
+
+    def send(self, data: bytes) -> None:
+        assert self._channel is not None
+        with contextlib.suppress(BrokenPipeError):
+            self._channel.write(data)
+
+    async def ask(self) -> None:
+        """Returns once the host has begun to probe, or the shell has ended."""
+        self.stdout, self.stderr, self.started = b"", b"", False
+        self.send(b"\n")
+        await self._until(lambda: self.started)
+
+    async def answer(self) -> bytes | None:
+        """What the probe printed, or None if the shell has ended instead."""
+        await self._until(lambda: self.stdout.endswith(PROBED))
+        return self.stdout if self.stdout.endswith(PROBED) else None
+
+    async def _until(self, reached: Callable[[], bool]) -> None:
+        while not (reached() or self.status is not None or self._closed.is_set()):
+            self._heard.clear()
+            await self._heard.wait()
+
+    def data_received(self, data: bytes, datatype: int | None) -> None:
+        super().data_received(data, datatype)
+        self._heard.set()
+
+    def exit_status_received(self, status: int) -> None:
+        super().exit_status_received(status)
+        self._heard.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._heard.set()

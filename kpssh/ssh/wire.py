@@ -39,6 +39,13 @@ def probe_input(target: Target) -> bytes:
     return _program("probe", [b"probe $'\\n'"])
 
 
+def probe_shell_input(target: Target) -> bytes:
+    """After this, each line asks for one probe."""
+    if target.verified:
+        return b"kpssh-probes: 1\n"
+    return _program("probe", [b"probe_on_request"], redirection=b"")
+
+
 def load_input(target: Target, seconds: int) -> bytes:
     if target.verified:
         return b"kpssh-envelope: 1\nphase: load\ntimeout: %d\n" % seconds
@@ -105,9 +112,9 @@ def _quote(value: bytes) -> bytes:
     return b"$'%s'" % _UNSAFE.sub(lambda match: b"\\x%02x" % match[0][0], value)
 
 
-def _program(section: str, lines: list[bytes]) -> bytes:
+def _program(section: str, lines: list[bytes], redirection: bytes = b"</dev/null") -> bytes:
     # bash reads up to the closing brace before it runs anything, so half a program does nothing.
-    return b"\n".join([b"{", _section("common"), _section(section), *lines, b"exit\n} </dev/null\n"])
+    return b"\n".join([b"{", _section("common"), _section(section), *lines, b"exit\n} %s\n" % redirection])
 
 
 @functools.cache

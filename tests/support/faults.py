@@ -133,7 +133,7 @@ def crash(record, *more):
             if not (pid := os.fork()):
                 end_with_parent(parent)
                 die_at_new_steps(name, steps)
-                serve(name, Settings(), PROCESSES[name])
+                serve(name, Settings.load(), PROCESSES[name])
                 os._exit(0)
             children.append(pid)
         children.remove(os.wait()[0])
@@ -166,7 +166,7 @@ def freeze(phase_name):
         return await asyncio.shield(late(target, phase))
 
     Connections.run = freezing_run
-    serve("provider", Settings(), provider)
+    serve("provider", Settings.load(), provider)
 
 
 def slow(process, word):
@@ -183,7 +183,7 @@ def slow(process, word):
                 yield line
 
     Transport.request, Transport.lines = slow_request, slow_lines
-    serve(process, Settings(), PROCESSES[process])
+    serve(process, Settings.load(), PROCESSES[process])
 
 
 if __name__ == "__main__":

@@ -16,6 +16,13 @@ ENVIRONMENT = {"METRICS_PORT": "0", "HEALTH_PROBE_PORT": "0", "BIND_ADDRESS": "1
 FAULTS = {"launcher": ("-m", "tests.support.faults")}
 
 
+def children(pid):
+    """The processes that `kpssh run` has started, by name."""
+    listed = subprocess.run(["ps", "-o", "comm=,pid=", "--ppid", str(pid)], capture_output=True, text=True)
+    rows = (line.split() for line in listed.stdout.splitlines())
+    return {row[0].removeprefix("kpssh-"): int(row[-1]) for row in rows}
+
+
 class Process:
     def __init__(self, lab, log, name, flags=(), env=None, launcher=(), prefix=(), forked=False):
         self.name, self.log, self._lab = name, log, lab

@@ -21,6 +21,7 @@ _QUANTITY = re.compile(
 )
 _MOST_DIGITS = 40
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_MILLICORES, _BYTES = {"m": 1, "": 1000}, {"": 1, **_BINARY}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 
 
@@ -49,6 +50,10 @@ def _advice(text: str) -> str:
 @lru_cache(maxsize=4096)
 def amount(resource: str, text: str) -> int:
     """Rounds up, as the scheduler does."""
+    digits = text.rstrip("mKMGi")
+    scale = (_MILLICORES if resource == "cpu" else _BYTES).get(text[len(digits) :])
+    if scale and digits.isascii() and digits.isdigit() and len(digits) < 20:
+        return int(digits) * scale  # nearly every request is like this, and fractions are slow
     return math.ceil(parse_quantity(text) * (1000 if resource == "cpu" else 1))
 
 

@@ -49,7 +49,7 @@ PROCESS = CLUSTER | {
     "metrics_port": _option(int, metavar="PORT", text="Default: 8080. 0 picks a free one."),
     "health_probe_port": _option(int, metavar="PORT", text="For /healthz and /readyz. Default: 8081."),
     "leader_election_name": _option(str, metavar="NAME", text="The prefix of the Leases. Default: kpssh."),
-    "lease_duration": _duration("How long a crashed leader's Lease lasts. Default: 10s."),
+    "lease_duration": _duration("How long a crashed leader's Lease lasts. Default: 10s, and 45s for `run`."),
     "probe_timeout": _duration("How long a host may take to answer. Default: 10s."),
 }
 PROBE = {"probe_interval": _duration("Default: 30s.")}

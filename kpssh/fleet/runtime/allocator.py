@@ -2,9 +2,14 @@
 
 import ctypes
 import gc
+from asyncio.sslproto import SSLProtocol
 
-_M_MMAP_THRESHOLD = -3
+from kpssh.api.base import Resource
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _LARGE_BYTES = 128 * 1024
+_TLS_BUFFER_BYTES = 32 * 1024
+_mallopt, _malloc_trim = (getattr(ctypes.CDLL(None), name, None) for name in ("mallopt", "malloc_trim"))
 
 
 def tune_memory() -> None:
@@ -15,5 +20,24 @@ def tune_memory() -> None:
     gc.set_threshold(10_000)
     # asyncio allocates 256 KiB for each read and then shrinks it. With a dynamic mmap threshold, glibc takes
     # those buffers from the heap, which fragments and keeps growing.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+    if _mallopt:
+        _mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        _mallopt(_M_ARENA_MAX, 1)  # Python's threads take turns, so they gain nothing from heaps of their own
+    # Each watch has a TLS connection, and each of those would hold a buffer of 256 KiB.
+    SSLProtocol.max_size = _TLS_BUFFER_BYTES
+
+
+def prepare_to_fork() -> None:
+    """Builds what each child would build for itself, and keeps the collector from writing to shared pages."""
+    kinds: list[type[Resource]] = [Resource]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        kind.model_rebuild()
+    tune_memory()
+    release_free_memory()
+
+
+def release_free_memory() -> None:
+    """glibc keeps the free pages that lie between allocations, until it is asked."""
+    if _malloc_trim:
+        _malloc_trim(0)

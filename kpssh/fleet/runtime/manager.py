@@ -83,8 +83,14 @@ class Manager:
         await election.run(term)
 
 
+def new_identity() -> str:
+    return f"{socket.gethostname().lower()[:60].strip('.-')}-{secrets.token_hex(4)}"
+
+
 @asynccontextmanager
-async def open_manager(name: str, settings: Settings, kube: Kube | None = None) -> AsyncIterator[Manager]:
+async def open_manager(
+    name: str, settings: Settings, kube: Kube | None = None, identity: str | None = None
+) -> AsyncIterator[Manager]:
     """Connects as the settings say, unless it is given a client."""
     async with AsyncExitStack() as stack:
         kube = kube or await stack.enter_async_context(
@@ -99,8 +105,7 @@ async def open_manager(name: str, settings: Settings, kube: Kube | None = None) 
         await stack.enter_async_context(caches)
         liveness = Liveness(caches.leases)
         stack.enter_context(caches.leases.on_change(liveness.observe))
-        identity = f"{socket.gethostname().lower()[:60].strip('.-')}-{secrets.token_hex(4)}"
-        yield Manager(settings, kube, caches, events, liveness, identity)
+        yield Manager(settings, kube, caches, events, liveness, identity or new_identity())
 
 
 async def _last_events(events: Events, sender: asyncio.Task[None]) -> None:
@@ -110,23 +115,23 @@ async def _last_events(events: Events, sender: asyncio.Task[None]) -> None:
             await events.flush()
 
 
-def serve(name: str, settings: Settings, work: Work) -> None:
-    """Runs a process until SIGTERM or SIGINT."""
+def serve(name: str, settings: Settings, work: Work, identity: str | None = None) -> None:
+    """Runs a process until SIGTERM or SIGINT. No other live process of this name may have its `identity`."""
     configure_logging(name, settings.log_level)
     # A connection is kept to each host, and the usual soft limit is 1,024 files.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     tune_memory()
-    asyncio.run(_serve(name, settings, work))
+    asyncio.run(_serve(name, settings, work, identity))
 
 
-async def _serve(name: str, settings: Settings, work: Work) -> None:
+async def _serve(name: str, settings: Settings, work: Work, identity: str | None) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with (
-        open_manager(name, settings) as manager,
+        open_manager(name, settings, identity=identity) as manager,
         endpoints(settings, manager.caches.not_ready),
         asyncio.TaskGroup() as tasks,
     ):

@@ -1,9 +1,9 @@
 """The settings of a process. Each is a flag and, in upper case, an environment variable."""
 
+import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from kpssh.api import names
 from kpssh.api.base import Name, describe
@@ -18,9 +18,7 @@ Level = Annotated[
 ]
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_ignore_empty=True)
-
+class Settings(BaseModel):
     kubeconfig: str | None = None
     kube_context: str | None = None
     pool_namespace: Name = names.DEFAULT_NAMESPACE
@@ -44,8 +42,9 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, **flags: Any) -> "Settings":
         """Flags that were given outrank the environment."""
+        values = {name: value for name in cls.model_fields if (value := os.environ.get(name.upper()))}
         try:
-            return cls(**{name: value for name, value in flags.items() if value is not None})
+            return cls(**values | {name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
             raise KpsshError(f"bad setting: {describe(error)}") from None
 

@@ -8,6 +8,8 @@ from kpssh.planner.packing.problem import Gauge, Kind, Load, Problem
 
 # How many of the hardest items that fit are weighed against each other at each step.
 _WINDOW = 8
+# Those are looked for among this many items first, because a short mask is much quicker to work on.
+_NEARBY = 240
 
 
 class Filler:
@@ -15,7 +17,7 @@ class Filler:
         items = problem.items
         self._random = random.random
         self._uses = [[(at, value) for at, value in enumerate(item.need) if value] for item in items]
-        self._friends = [~item.conflicts for item in items]
+        self._conflicts = [item.conflicts for item in items]
         self._axes = gauge.first, gauge.second
         self._per_first = [1 / (item.need[gauge.first] or 1e-9) for item in items]
         self._per_second = [1 / (item.need[gauge.second] or 1e-9) for item in items]
@@ -46,12 +48,16 @@ class Filler:
             if not fitting:
                 return load, worth
             chosen = fitting.bit_length() - 1
-            alone = fitting == 1 << chosen
+            base = chosen - _NEARBY if chosen > _NEARBY else 0
+            window = fitting >> base
+            if base and window.bit_count() < _WINDOW:
+                base, window = 0, fitting
+            alone = window == 1 << chosen - base
             if not (opening or alone):
                 room_first, room_second = free[first] + 1e-6, free[second] + 1e-6
-                best, window = -1.0, fitting
+                best = -1.0
                 for _ in range(_WINDOW):
-                    item = window.bit_length() - 1
+                    item = (bit := window.bit_length() - 1) + base
                     one, other = room_first * per_first[item], room_second * per_second[item]
                     copies = one if one < other else other
                     score = values[item] * (copies if copies >= 2 else 0.5 + copies / 2)
@@ -59,21 +65,22 @@ class Filler:
                         score *= 1 + noise * random()
                     if score > best:
                         best, chosen = score, item
-                    window ^= 1 << item
+                    window ^= 1 << bit
                     if not window:
                         break
 
-            uses, friends = self._uses[chosen], self._friends[chosen]
+            uses, conflicts = self._uses[chosen], self._conflicts[chosen]
             rest = left[chosen] - load.get(chosen, 0)
             count = 1
-            if rest > 1 and friends >> chosen & 1 and (alone or not opening):
+            if rest > 1 and not conflicts >> chosen & 1 and (alone or not opening):
                 most = min([free[at] // value for at, value in uses])
                 count = min(rest, most if alone else most // 3 or 1)
             for at, value in uses:
                 free[at] -= value * count
             load[chosen] = load.get(chosen, 0) + count
             worth += values[chosen] * count
-            fitting &= friends
             if count == rest:
-                fitting &= ~(1 << chosen)
+                fitting ^= 1 << chosen
+            if conflicts:
+                fitting ^= fitting & conflicts
             opening = False

@@ -10,7 +10,7 @@ Load = dict[int, int]
 _BLENDS = (0.5, 0.3, 0.7, 0.1, 0.9, 0.0, 1.0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Item:
     need: tuple[int, ...]
     count: int

@@ -26,7 +26,7 @@ class Parcel:
     """The parcel may not share a host with a parcel that feeds one of these tallies."""
     feeds: frozenset[Tally]
     count: int = 0
-    seats: Counter[int] = field(default_factory=Counter)
+    seats: dict[int, int] = field(default_factory=dict)
     """The nodes where copies are known to fit. Other pods rely on those copies, so all must be placed."""
 
 
@@ -56,11 +56,12 @@ class Ordering:
         self._simulation = simulation
         self._batches = batches
         fed = {tally for batch in batches for tally in batch.group.feeds}
-        read = {batch: set(_order_matters(batch, simulation.hopeful)) & fed for batch in batches}
+        ruled = [batch for batch in batches if batch.level.rules or batch.group.feeds]
+        read = {batch: set(_order_matters(batch, simulation.hopeful)) & fed for batch in ruled}
         contested = set().union(*read.values())
         self._ties = {
             batch: ties
-            for batch in batches
+            for batch in ruled
             if (ties := read[batch] | contested.intersection(batch.group.feeds))
         }
         self._party = self._parties()
@@ -161,13 +162,14 @@ class Ordering:
 
     def _fixed_nodes(self, batch: PodBatch) -> int:
         """The nodes that pass those of the batch's rules that no pending pod affects."""
-        ties, rules = self._ties.get(batch, set()), batch.level.rules
-        if ties:
-            rules = Rules(
-                rules.avoids,
-                tuple(each for each in rules.joins if ties.isdisjoint(each.tallies)),
-                tuple(each for each in rules.balances if each.tally not in ties),
-            )
+        if not (ties := self._ties.get(batch)):
+            return self._simulation.allowed(batch.level)
+        rules = batch.level.rules
+        rules = Rules(
+            rules.avoids,
+            tuple(each for each in rules.joins if ties.isdisjoint(each.tallies)),
+            tuple(each for each in rules.balances if each.tally not in ties),
+        )
         return self._simulation.allowed(batch.level._replace(rules=rules))
 
     def _like(self, index: int, ties: Iterable[Tally]) -> int:
@@ -186,20 +188,22 @@ class Ordering:
         groups: list[PodGroup] = [batch.group for batch, _ in contents]
         return Parcel(
             contents,
-            self._simulation.needs[groups[0]] if not ties else _total(self._simulation, contents),
+            _total(self._simulation, contents),
             nodes,
             frozenset(apart.union(*(_host_avoids(batch) for batch, _ in contents))),
             frozenset(apart.union(*(group.feeds for group in groups))),
         )
 
+    def _loose(self, batch: PodBatch, nodes: int) -> Parcel:
+        """A batch that no rule ties to another. Each of its pods moves alone."""
+        avoids = frozenset(_host_avoids(batch) if batch.level.rules else ())
+        need, feeds = self._simulation.needs[batch.group], frozenset(batch.group.feeds)
+        return Parcel(((batch, 1),), need, nodes, avoids, feeds, batch.count)
+
     def parcels(self) -> list[Parcel]:
         """Turns the batches into parcels, and leaves the simulation unchanged."""
         fixed = {batch: self._fixed_nodes(batch) for batch in self._batches}
-        parcels = []
-        for batch in self._batches:
-            if batch not in self._ties:
-                parcels.append(self._parcel(((batch, 1),), fixed[batch], set()))
-                parcels[-1].count = batch.count
+        parcels = [self._loose(batch, fixed[batch]) for batch in self._batches if batch not in self._ties]
         if not self._ties:
             return parcels
         before = self._simulation.checkpoint()
@@ -220,6 +224,7 @@ class Ordering:
                 nodes &= fixed[batch]
             if (contents, nodes) not in found:
                 found[contents, nodes] = self._parcel(contents, nodes, ties)
-            found[contents, nodes].count += copies
-            found[contents, nodes].seats[index] += copies
+            parcel = found[contents, nodes]
+            parcel.count += copies
+            parcel.seats[index] = parcel.seats.get(index, 0) + copies
         return [*parcels, *found.values()]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from operator import truediv
 
 from kpssh.planner.masks import indices
 from kpssh.planner.packing.problem import Bin, Item, Kind, Problem
@@ -124,7 +125,7 @@ def pack(simulation: Simulation, parcels: Sequence[Parcel], effort: int) -> int:
     shares = {parcel: mask.bit_count() / useful.bit_count() for parcel, mask in homes.items()}
 
     def hardness(parcel: Parcel) -> tuple[int, float]:
-        size = sum([value / total for value, total in zip(parcel.need, totals, strict=True)])
+        size = sum(map(truediv, parcel.need, totals))
         return int(1 / shares[parcel]).bit_length(), size
 
     parcels = sorted(homes, key=hardness, reverse=True)[::-1]

@@ -92,7 +92,7 @@ class Simulation:
     def allowed(self, level: RelaxationLevel) -> int:
         """The nodes that pass every rule now, whatever their room."""
         mask = level.nodes & (self.state.running | self.state.spare)
-        for _, passing in self.rule_checks(level):
+        for _, passing in self.rule_checks(level) if level.rules else ():
             mask &= passing
         return mask
 
@@ -134,7 +134,9 @@ class Room:
         return [ranking.at_most(value - 1) for ranking, value in zip(self._rankings, need, strict=True)]
 
     def holding(self, need: Sequence[int]) -> int:
-        mask = -1
-        for short in (*self.lacking(need), *self.over_limit.values()):
-            mask &= ~short
-        return mask
+        short = 0
+        for mask in self.over_limit.values():
+            short |= mask
+        for ranking, value in zip(self._rankings, need, strict=True):
+            short |= ranking.at_most(value - 1)
+        return ~short

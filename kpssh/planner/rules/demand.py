@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from kpssh.api import names
@@ -17,6 +18,8 @@ from kpssh.planner.state.parsed_pods import ParsedPod, Term, parse_pod, why_unsu
 
 # What tells pods of one spec apart: their reach, the nodes barred, their namespace, labels and class.
 _Kind = tuple[Reach, int, str, frozenset[tuple[str, str]], type[Pod]]
+# A pod's checks, the nodes that pass them all, and whether it would rather have some of those than others.
+_Checked = tuple[list[tuple[str, int]], int, bool]
 
 
 class RelaxationLevel(NamedTuple):
@@ -44,10 +47,11 @@ class PodGroup:
         return isinstance(self.pods[0], Placeholder)
 
 
-def _terms(own: ParsedPod) -> Iterator[Term]:
+def _terms(own: ParsedPod) -> tuple[Term, ...]:
     liked = own.preferences
-    yield from own.footprint.anti_affinity + own.affinity + liked.affinity + liked.anti_affinity
-    yield from (spread.term for spread in own.spreads + liked.spreads)
+    terms = own.footprint.anti_affinity + own.affinity + liked.affinity + liked.anti_affinity
+    spreads = own.spreads + liked.spreads
+    return terms + tuple(spread.term for spread in spreads) if spreads else terms
 
 
 class Demand:
@@ -61,13 +65,20 @@ class Demand:
         self.volumes = Volumes(cluster, gone, pods)
         self._sizes: dict[str, Ranking] = {}
         self._prospects = Prospects(cluster)
+        self._anywhere = Reach(cluster.everything)
+        self._checks: dict[object, _Checked] = {}
+        self._has_min_values = any(
+            each.min_values
+            for pool in cluster.launchable_hosts.pools
+            for each in pool.spec.template.spec.requirements
+        )
 
         now = cluster.snapshot.now
         alike: dict[ParsedPod, list[Pod]] = {}
         for pod in sorted(pods, key=lambda pod: (pod.metadata.creation_timestamp or now, pod.key)):
             alike.setdefault(parse_pod(pod), []).append(pod)
         self.topology = Topology(cluster, gone, alike)
-        terms = [*cluster.repellers, *(term for own in alike for term in _terms(own))]
+        terms = [*cluster.repellers, *chain.from_iterable(map(_terms, alike))]
         telling = {clause.key for term in terms for clause in term.selector}
         self.groups = [
             self._group(own, replicas, reach, bar)
@@ -81,7 +92,6 @@ class Demand:
         self, own: ParsedPod, pods: Sequence[Pod], telling: set[str], barred: Mapping[str, int]
     ) -> dict[_Kind, list[Pod]]:
         """Splits similar pods by their volumes, and by the labels that some selector looks at."""
-        anywhere = Reach(self.cluster.everything)
         parts: dict[_Kind, list[Pod]] = {}
         for pod in pods:
             if pod.spec.resource_claims:
@@ -91,7 +101,7 @@ class Demand:
                 self.refused.append((pod, f"Unsupported: the pod {why}"))
                 continue
             try:
-                reach = self._reach(pod, own) if pod.spec.volumes else anywhere
+                reach = self._reach(pod, own) if pod.spec.volumes else self._anywhere
             except Unusable as fault:
                 self.refused.append((pod, f"VolumeUnusable: {fault}"))
                 continue
@@ -145,6 +155,20 @@ class Demand:
                         yield cause, ~(fitting & cluster.launchable)
 
     def _group(self, own: ParsedPod, pods: list[Pod], reach: Reach, barred: int) -> PodGroup:
+        wishes = own.node_selector, own.node_terms, own.tolerations, reach.nodes, barred
+        # `minValues` also looks at the pod's size.
+        if self._has_min_values or (found := self._checks.get(wishes)) is None:
+            found = self._checks[wishes] = self._check(own, reach, barred)
+        checks, nodes, is_flexible = found
+        required = RelaxationLevel(nodes, self.topology.required(pods[0], own))
+        group = PodGroup(own, pods, dict(own.footprint.requests + reach.attachments), checks, required)
+        group.relaxations = [
+            *(self._preferring(group) if is_flexible or any(own.preferences) else ()),
+            required,
+        ]
+        return group
+
+    def _check(self, own: ParsedPod, reach: Reach, barred: int) -> _Checked:
         cluster = self.cluster
         checks = [
             *(
@@ -160,10 +184,8 @@ class Demand:
         nodes = cluster.everything
         for _, mask in checks:
             nodes &= mask
-        required = RelaxationLevel(nodes, self.topology.required(pods[0], own))
-        group = PodGroup(own, pods, dict(own.footprint.requests + reach.attachments), checks, required)
-        group.relaxations = [*self._preferring(group), required]
-        return group
+        has_soft_taints = nodes & ~cluster.tolerated(own.tolerations, soft=True)
+        return checks, nodes, bool(has_soft_taints) or len(own.node_terms) > 1
 
     def _preferring(self, group: PodGroup) -> Iterator[RelaxationLevel]:
         """Gives up preferences in Karpenter's order, trying the required node terms in turn at each step."""
@@ -171,8 +193,6 @@ class Demand:
         nodes, required = group.required
         liked = own.preferences
         untainted = nodes & cluster.tolerated(own.tolerations, soft=True)
-        if untainted == nodes and len(own.node_terms) == 1 and not any(liked):
-            return
         between = [topology.join(pod, (term,)) for term in liked.affinity]
         between += [topology.avoid(term) for term in liked.anti_affinity]
         spreads = [topology.balance(pod, own, spread) for spread in liked.spreads]

@@ -106,6 +106,9 @@ class Rules:
     joins: tuple[AffinityRule, ...] = ()
     balances: tuple[SpreadRule, ...] = ()
 
+    def __bool__(self) -> bool:
+        return bool(self.avoids or self.joins or self.balances)
+
     def __add__(self, other: "Rules") -> "Rules":
         return Rules(self.avoids + other.avoids, self.joins + other.joins, self.balances + other.balances)
 
@@ -117,6 +120,9 @@ class Rules:
             yield "ruled out by pod affinity", join.nodes()
         for balance in self.balances:
             yield f"ruled out by the spread over {balance.tally.key}", balance.nodes(present, hopeful)
+
+
+_NO_RULES = Rules()
 
 
 class _Watchers:
@@ -133,10 +139,13 @@ class _Watchers:
             self._by_label.setdefault(label, []).append((terms, tally))
 
     def of(self, pod: Pod) -> list[Tally]:
+        labels = [label for label in (None, *pod.metadata.labels.items()) if label in self._by_label]
+        if not labels:
+            return []
         return [
             tally
-            for label in (None, *sorted(pod.labels.items()))
-            for terms, tally in self._by_label.get(label, ())
+            for label in sorted(labels, key=lambda label: label or ())
+            for terms, tally in self._by_label[label]
             if all(self._cluster.covers(term, pod) for term in terms)
         ]
 
@@ -217,6 +226,9 @@ class Topology:
         return Rules(balances=(SpreadRule(tally, headroom, spread.min_domains),))
 
     def required(self, pod: Pod, own: ParsedPod) -> Rules:
+        footprint, repellers = own.footprint, self._repelled.of(pod)
+        if not (footprint.ports or footprint.anti_affinity or repellers or own.affinity or own.spreads):
+            return _NO_RULES
         clashes = [
             AntiAffinityRule(f"with port {port[1]} taken", self._counted(tally))
             for port in own.footprint.ports
@@ -225,7 +237,7 @@ class Topology:
         ]
         repelled = [
             AntiAffinityRule("ruled out by another pod's anti-affinity", self._counted(tally))
-            for tally in self._repelled.of(pod)
+            for tally in repellers
         ]
         rules = Rules(avoids=tuple(clashes))
         for term in own.footprint.anti_affinity:
@@ -239,6 +251,8 @@ class Topology:
 
     def fed_by(self, pod: Pod, own: ParsedPod) -> tuple[Tally, ...]:
         """The tallies that count this pod once it is placed."""
+        if not (own.footprint.ports or own.footprint.anti_affinity):
+            return tuple(dict.fromkeys(self._fed.of(pod)))
         ports = (self._ports[port] for port in own.footprint.ports)
         terms = (self._repellers[term] for term in own.footprint.anti_affinity)
         return tuple(dict.fromkeys([*self._fed.of(pod), *ports, *terms]))

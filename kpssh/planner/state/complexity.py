@@ -17,6 +17,8 @@ P = TypeVar("P", PreferredNodeTerm, PreferredPodTerm)
 
 
 def heaviest(preferences: Sequence[P]) -> list[P]:
+    if not preferences:
+        return []
     return heapq.nlargest(MOST_PREFERENCES, preferences, key=lambda each: each.weight)
 
 

@@ -5,7 +5,14 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar, cast
 
 from kpssh.api.base import LabelSelector
-from kpssh.api.pod import NodeSelector, NodeSelectorTerm, Pod, PodAffinity, PodAffinityTerm, Toleration
+from kpssh.api.pod import (
+    NodeSelector,
+    NodeSelectorTerm,
+    Pod,
+    PodAffinity,
+    PodAffinityTerm,
+    Toleration,
+)
 from kpssh.planner.memo import once_for_each
 from kpssh.planner.rules.requirements import Clause, Selector
 from kpssh.planner.state.complexity import MOST_PREFERENCES, MOST_WEIGHT, heaviest, is_too_complex
@@ -71,6 +78,9 @@ class ParsedPod(NamedTuple):
     affinity: tuple[Term, ...]
     spreads: tuple[Spread, ...]
     preferences: Preferences
+
+
+_NO_PREFERENCES = Preferences((), (), (), ())
 
 
 @lru_cache(maxsize=2048)
@@ -172,14 +182,17 @@ def why_unsupported(pod: Pod) -> str | None:
 
 @once_for_each
 def parse_pod(pod: Pod) -> ParsedPod:
-    if standing(pod).is_too_complex:
-        return ParsedPod(
-            standing(pod).footprint, pod.spec.priority, (), ((),), (), (), (), Preferences((), (), (), ())
+    spec, (_, _, footprint, too_complex) = pod.spec, standing(pod)
+    if too_complex:
+        return ParsedPod(footprint, spec.priority, (), ((),), (), (), (), _NO_PREFERENCES)
+    if not (spec.node_selector or spec.topology_spread_constraints or "affinity" in spec.model_fields_set):
+        return _shared(
+            ParsedPod(footprint, spec.priority, (), ((),), spec.tolerations, (), (), _NO_PREFERENCES)
         )
-    spec, affinity = pod.spec, pod.spec.affinity
+    affinity = spec.affinity
     liked = affinity.node_affinity.preferred
     found = ParsedPod(
-        standing(pod).footprint,
+        footprint,
         spec.priority,
         _equalities(spec.node_selector),
         node_terms(affinity.node_affinity.required),

@@ -43,6 +43,10 @@ def _container_requests(container: Container, status: ContainerStatus | None, in
 def pod_requests(pod: Pod) -> Amounts:
     """Includes the pod's own slot, `pods: 1`."""
     spec, status = pod.spec, pod.status
+    if len(spec.containers) == 1 and not (
+        spec.init_containers or spec.resources or spec.overhead or status.container_statuses
+    ):
+        return _with_slot(amounts(spec.containers[0].resources.requests))
     statuses = {each.name: each for each in status.container_statuses + status.init_container_statuses}
     resize = status.condition("PodResizePending") if statuses else None
     infeasible = resize is not None and resize.reason == "Infeasible"
@@ -66,7 +70,14 @@ def pod_requests(pod: Pod) -> Amounts:
         )
     if spec.overhead:
         add(total, amounts(spec.overhead).items())
-    return {resource: value for resource, value in total.items() if value} | {"pods": 1}
+    return _with_slot(total)
+
+
+def _with_slot(total: Amounts) -> Amounts:
+    if 0 in total.values():
+        total = {resource: value for resource, value in total.items() if value}
+    total["pods"] = 1
+    return total
 
 
 def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:

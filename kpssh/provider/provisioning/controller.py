@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -76,6 +77,7 @@ class Provisioner:
         self._top_ups = TopUps()
         self._pending: set[str] = set()
         self._batch: Batcher | None = None
+        self._created = (-math.inf, -math.inf)
         self._rested_at = 0.0
         self._took = 0.0
         self._answered = asyncio.Event()
@@ -158,15 +160,17 @@ class Provisioner:
             self._changed()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not old:
+            self._created = (self._created[1], monotonic())
         if new and new.provisionable:
             if new.key in self._pending and old and old.spec == new.spec:
                 return None
             self._pending.add(new.key)
             now, settings = monotonic(), self._manager.settings
-            batch = self._batch or Batcher(
-                settings.batch_idle_duration, settings.batch_max_duration, now, now
+            alone = Batcher(
+                settings.batch_idle_duration, settings.batch_max_duration, now, now, is_alone=True
             )
-            self._batch = batch.with_pod(now)
+            self._batch = self._batch.with_pod(now) if self._batch else alone
             self._answered.clear()
         elif old and old.key in self._pending:
             self._pending.remove(old.key)
@@ -245,11 +249,14 @@ class Provisioner:
         )
 
     def _due(self) -> float:
-        return self._batch.planning_starts(self._took) if self._batch else self._rested_at
+        return (
+            self._batch.given(self._created).planning_starts(self._took) if self._batch else self._rested_at
+        )
 
     async def _goes_on(self, batch: Batcher) -> bool:
         """Waits until a batch that was planned early closes. If it has grown, reopens it and returns True."""
         await asyncio.sleep(max(0, batch.closes - monotonic()))
+        await asyncio.sleep(max(0, batch.given(self._created).closes - monotonic()))
         if grown := batch.grown_by(self._batch):
             self._batch = grown
         return grown is not None
