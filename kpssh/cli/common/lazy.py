@@ -39,16 +39,22 @@ class Group(TyperGroup):
         return super().parse_args(ctx, after_the_command(args))
 
 
-def lazy_app(package: str, commands: dict[str, str], summary: str) -> typer.Typer:
-    """Each name in `commands` is a module of `package` with a function of that name, or a Typer `app`."""
+def lazy_app(package: str, sections: dict[str, dict[str, str]], summary: str) -> typer.Typer:
+    """`sections` has the headings of `--help`, each with its commands and their summaries.
+
+    A command is a module of `package` with a function of the same name, or with a Typer `app`.
+    """
+    commands = {name: text for section in sections.values() for name, text in section.items()}
 
     class Lazy(Group):
         def list_commands(self, ctx: Any) -> list[str]:
             return list(commands)
 
         def format_commands(self, ctx: Any, formatter: Any) -> None:
-            with formatter.section("Commands"):
-                formatter.write_dl(list(commands.items()))
+            width = max(map(len, commands))
+            for heading, section in sections.items():
+                with formatter.section(heading):
+                    formatter.write_dl([(name.ljust(width), text) for name, text in section.items()])
 
         def resolve_command(self, ctx: Any, args: list[str]) -> Any:
             if args[0] not in commands and not ctx.resilient_parsing:

@@ -134,13 +134,35 @@ def test_a_closed_pipe_ends_it_quietly():
     assert (result.returncode, result.stderr) == (141, b"")
 
 
+def commands(group):
+    return [name for section in group.SECTIONS.values() for name in section]
+
+
+@pytest.mark.parametrize(
+    ("words", "group", "first"),
+    [
+        ([], main, ["assess", "host", "run", "status", "why", "savings", "doctor"]),
+        (["host"], host, ["adopt", "release", "add", "import", "rm"]),
+    ],
+)
+def test_help_lists_each_command_once_under_a_heading(kpssh, words, group, first):
+    code, said = kpssh(*words, "--help")
+    sections = re.findall(r"(?m)^(\w.*):\n((?:  .*\n)+)", said.partition("Options:")[2])
+    listed = {heading: re.findall(r"(?m)^  (\w+)", body) for heading, body in sections}
+    assert code == 0 and list(listed) == list(group.SECTIONS)
+    assert next(iter(listed.values())) == first
+    modules = {each.stem for each in Path(group.__file__).parent.iterdir() if each.name[0] != "_"}
+    assert sorted(name for names in listed.values() for name in names) == sorted(modules - {"common", "main"})
+
+
 def test_help_and_completion_import_nothing_heavy():
     script = """if True:
         import atexit, importlib, sys
         from kpssh.cli import host, main
         for package in (main, host):
-            for name in package.COMMANDS:
-                importlib.import_module(f"{package.__package__}.{name}")
+            for section in package.SECTIONS.values():
+                for name in section:
+                    importlib.import_module(f"{package.__package__}.{name}")
         heavy = {"aiohttp", "asyncssh", "kubernetes", "kpssh.api.base", "rich"}
         atexit.register(lambda: print(*heavy & set(sys.modules)))
         main.main()"""
@@ -168,5 +190,5 @@ def test_only_numbers_make_a_range_of_outlets():
 def test_the_manual_lists_every_command():
     page = (Path(__file__).parents[3] / "docs/reference/cli.md").read_text()
     listed = set(re.findall(r"`(?:kpssh )?([a-z]+(?: [a-z]+)?)", page))
-    assert {*main.COMMANDS} - {each.split()[0] for each in listed} == set()
-    assert {f"host {name}" for name in host.COMMANDS} - listed == set()
+    assert {*commands(main)} - {each.split()[0] for each in listed} == set()
+    assert {f"host {name}" for name in commands(host)} - listed == set()
