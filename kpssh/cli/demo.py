@@ -21,9 +21,9 @@ BUSY, IDLE = WORKERS = ("host-1", "host-2")
 PODS = "/api/v1/namespaces/default/pods"
 
 
-def has_condition(thing: dict[str, Any], kind: str, status: str = "True") -> bool:
-    conditions = thing.get("status", {}).get("conditions", [])
-    return any(each["type"] == kind and each["status"] == status for each in conditions)
+def _is_ready(pod: dict[str, Any]) -> bool:
+    conditions = pod.get("status", {}).get("conditions", [])
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
 
 
 class Show:
@@ -68,9 +68,7 @@ class Show:
         return next(each for each in self.lab.items("/api/v1/nodes") if each["metadata"]["name"] == name)
 
     def runs(self, pod: str) -> bool:
-        return any(
-            each["metadata"]["name"] == pod and has_condition(each, "Ready") for each in self.lab.items(PODS)
-        )
+        return any(each["metadata"]["name"] == pod and _is_ready(each) for each in self.lab.items(PODS))
 
     def power(self, name: str) -> str | None:
         hosts = (host for host in self.lab.ssh_hosts() if host["metadata"]["name"] == name)

@@ -1,11 +1,11 @@
 """`kpssh pause`."""
 
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kpssh.api.errors import KpsshError
-from kpssh.cli.common.options import OPERATOR, Reason, flag, with_settings
+from kpssh.cli.common.options import OPERATOR, Reason, flag, timeout_seconds, with_settings
 from kpssh.cli.common.output import say
 
 if TYPE_CHECKING:
@@ -26,12 +26,8 @@ def pause(
     """
     import asyncio
 
-    from kpssh.api.values.duration import span
     from kpssh.console.pausing import pause_fleet
 
-    try:
-        length = None if duration is None else span(duration)
-    except ValueError as error:
-        raise KpsshError(f"--for: {error}") from None
+    length = None if duration is None else timedelta(seconds=timeout_seconds(duration, "--for"))
     for line in asyncio.run(pause_fleet(settings, reason, length, everything)):
         say(line)

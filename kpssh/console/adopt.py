@@ -1,7 +1,7 @@
 """`kpssh host adopt`. Every Node and machine is checked before anything is written."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kpssh.api import holds, names
@@ -15,7 +15,7 @@ from kpssh.console.enrol import Enrolment
 from kpssh.console.entry import KEY_SECRET, Draft, Entry, drafts, refuse
 from kpssh.console.outlook import outlook
 from kpssh.console.setup import Wishes, initialize, key_manifest
-from kpssh.console.words import natural
+from kpssh.console.words import Say, natural
 from kpssh.console.writes import patched
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.planner.assessment import assess
@@ -25,7 +25,6 @@ from kpssh.planner.state.taints import taints_once_woken
 from kpssh.provider.adoption.claiming import pool_of
 from kpssh.ssh.keys import new_private_key
 
-Say = Callable[[str], None]
 _HYBRID = "hybrid"
 _SET_BY_OTHERS = (
     "kubernetes.io/",

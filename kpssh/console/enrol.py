@@ -19,6 +19,7 @@ from kpssh.console.entry import Draft, complete, lacks_outlet, place_of, refuse,
 from kpssh.console.matching import matched
 from kpssh.console.setup import public_key_of
 from kpssh.console.view import size
+from kpssh.console.words import Say
 from kpssh.console.writes import as_it_will_be, ensure, patched
 from kpssh.fleet.access import Access, SecretNotFound
 from kpssh.fleet.kubelets import AdoptionRefused, adoption_verdict
@@ -30,7 +31,6 @@ from kpssh.probe.verdict import from_probe
 from kpssh.ssh import AuthFailed, Facts, SSHError, SudoFailed
 
 AT_ONCE = 32
-Say = Callable[[str], None]
 
 
 @dataclass

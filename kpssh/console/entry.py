@@ -17,6 +17,7 @@ from kpssh.power.machine.policy import window_fault
 
 KEY_SECRET = "pool-ssh-key"
 _LEAST_MEMORY = 64 * 2**20
+_FAULTS_SHOWN = 10
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
@@ -199,7 +200,7 @@ _OF_AN_OUTLET = ("device", "policy", "sleep", "idle_after", "idle_watts", "windo
 
 def with_defaults(entry: Entry, defaults: Mapping[str, str]) -> Entry:
     """Fills in defaults. The power defaults apply only to hosts that have an outlet or a device."""
-    wired = "outlet" in entry.values or "device" in entry.values or "outlet" in defaults
+    wired = "outlet" in entry.values or "device" in entry.values
     usable = {key: value for key, value in defaults.items() if wired or key not in _OF_AN_OUTLET}
     if "@" in entry.values.get("address", ""):
         usable.pop("user", None)
@@ -308,11 +309,11 @@ def draft(entry: Entry, namespace: str) -> Draft:
     return Draft(entry.where, manifest, host, fingerprint, "name" in entry.values, entry.amends)
 
 
-def refuse(faults: list[str], most: int = 10) -> None:
+def refuse(faults: list[str]) -> None:
     """Raises one error that lists all the faults, so that a file can be corrected in one go."""
     if faults:
-        more = [f"and {len(faults) - most} more"] if len(faults) > most else []
-        raise BadEntry("\n".join([*faults[:most], *more, "Nothing was changed."]))
+        more = [f"and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
+        raise BadEntry("\n".join([*faults[:_FAULTS_SHOWN], *more, "Nothing was changed."]))
 
 
 def drafts(entries: Iterable[Entry], namespace: str) -> list[Draft]:

@@ -1,7 +1,7 @@
 """`kpssh host release`. Deleting the SSHHost is what releases a worker, and the provider does the work."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from kpssh.api import holds, karpenter, names
 from kpssh.api.errors import KpsshError
@@ -13,14 +13,13 @@ from kpssh.console.removal import Removal
 from kpssh.console.rotation import CURRENT, NEXT, PREVIOUS
 from kpssh.console.setup import public_key
 from kpssh.console.snapshot import Console
+from kpssh.console.words import Say
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.planner.state.offers import offer
 from kpssh.power import requests
 from kpssh.provider.adoption.claiming import pool_of
 from kpssh.provider.nodeclaim.launch import create_claim
 from kpssh.ssh import SSHError
-
-Say = Callable[[str], None]
 
 
 async def release(

@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from kpssh.api import holds, karpenter, names
 from kpssh.api.base import Json
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.console.snapshot import Console
-from kpssh.console.words import counted
+from kpssh.console.words import Say, counted
 from kpssh.console.writes import manifest
 from kpssh.fleet.decommission import is_kept_down
 from kpssh.fleet.history.savings import saved_watts
@@ -19,8 +19,6 @@ from kpssh.fleet.snapshots import HOST_WORK
 from kpssh.kube.writes import remove_finalizer
 from kpssh.planner.state.anchors import Anchors
 from kpssh.provider.adoption.release import unmark
-
-Say = Callable[[str], None]
 
 
 def _ended(host: SSHHost) -> str:

@@ -76,6 +76,10 @@ def outage(role: Role) -> str:
     return f"`kpssh {name}` is not running{f' for segment {segment}' if segment else ''}, so {_WITHOUT[name]}"
 
 
+def _role(lease: Lease) -> Role:
+    return lease.labels[names.ROLE], lease.labels.get(names.SEGMENT, "")
+
+
 class Console:
     def __init__(self, manager: Manager) -> None:
         self.manager = manager
@@ -99,14 +103,14 @@ class Console:
 
     def running(self) -> set[Role]:
         held = filter(self._is_held, self.manager.caches.leases)
-        return {(lease.labels[names.ROLE], lease.labels.get(names.SEGMENT, "")) for lease in held}
+        return {_role(lease) for lease in held}
 
     async def settle(self) -> None:
         """Waits briefly for stale-looking Leases to be renewed, in case it is only our clock that is off."""
         began = time.monotonic()
         while any(
             lease.spec.holder_identity
-            and (lease.labels[names.ROLE], lease.labels.get(names.SEGMENT, "")) not in self.running()
+            and _role(lease) not in self.running()
             and time.monotonic() - began < min(lease.spec.lease_duration_seconds * RENEW_EVERY + 0.5, 5)
             for lease in self.manager.caches.leases
         ):
@@ -139,9 +143,7 @@ class Console:
     def fleet_snapshot(self) -> FleetSnapshot:
         caches, running = self.manager.caches, self.running()
         if self.is_settling:
-            running = {
-                (lease.labels[names.ROLE], lease.labels.get(names.SEGMENT, "")) for lease in caches.leases
-            }
+            running = {_role(lease) for lease in caches.leases}
         dead = frozenset(host.segment for host in caches.hosts if (HOST_WORK, host.segment) not in running)
         # If no provider runs at all, show what one would do, instead of calling every segment dead.
         snapshot = take_snapshot(

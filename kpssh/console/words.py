@@ -1,7 +1,9 @@
-"""Counts and lists of names, as messages give them."""
+"""What messages share: the type of a printer, counts, and lists of names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+Say = Callable[[str], None]
 
 _NAMES_SHOWN = 3
 

@@ -10,8 +10,8 @@ from kpssh.lab.errors import wait_for
 from kpssh.lab.lab import Lab
 from kpssh.lab.machines.disk import KUBELET
 from kpssh.lab.site import GATEWAY
+from kpssh.profiles.rbac import RBAC, binding
 
-_RBAC = "rbac.authorization.k8s.io"
 # What the distribution's packages of kubeadm and containerd would have set up.
 _PREPARE = """set -e
 for program in kubelet kubeadm; do
@@ -57,8 +57,7 @@ def _cluster_manifests() -> list[manifests.Manifest]:
         "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}},
     }
     rules = [{"apiGroups": [""], "resources": ["nodes", "configmaps"], "verbs": ["get"]}]
-    role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": "lab:kubeadm"}
-    subjects = [{"apiGroup": _RBAC, "kind": "Group", "name": BOOTSTRAP_GROUP}]
+    role = "lab:kubeadm"
     return [
         *(
             manifests.manifest("v1", "ConfigMap", name, "kube-system", data={key: json.dumps(value)})
@@ -67,10 +66,8 @@ def _cluster_manifests() -> list[manifests.Manifest]:
                 ("kubelet-config", "kubelet", kubelet),
             )
         ),
-        manifests.manifest(f"{_RBAC}/v1", "ClusterRole", role["name"], rules=rules),
-        manifests.manifest(
-            f"{_RBAC}/v1", "ClusterRoleBinding", role["name"], roleRef=role, subjects=subjects
-        ),
+        manifests.manifest(f"{RBAC}/v1", "ClusterRole", role, rules=rules),
+        binding(role, role, BOOTSTRAP_GROUP),
     ]
 
 

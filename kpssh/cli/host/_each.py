@@ -52,7 +52,7 @@ def each_host(
     async def run() -> bool:
         async with open_upkeep(settings, class_name, parked) as upkeep:
             selected = set(hosts or await upkeep.selected())
-            if not (found := [name for name in dict.fromkeys(names) if name in selected]):
+            if not (found := [name for name in names if name in selected]):
                 raise KpsshError(f"no SSHNodeClass selects a host in namespace {settings.pool_namespace}")
             slots = asyncio.Semaphore(AT_ONCE)
             return all(await asyncio.gather(*(one(upkeep, slots, name) for name in found)))

@@ -15,8 +15,7 @@ from kpssh.console.snapshot import Console
 
 _FILES = {
     "index.html": "text/html",
-    "app.js": "text/javascript",
-    **dict.fromkeys(("dom.js", "charts.js", "detail.js"), "text/javascript"),
+    **dict.fromkeys(("app.js", "dom.js", "charts.js", "detail.js"), "text/javascript"),
     "style.css": "text/css",
     "icon.svg": "image/svg+xml",
 }

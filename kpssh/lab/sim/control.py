@@ -106,9 +106,6 @@ class SimControl:
         behaviour = {"cpus": cpus, "memory": memory, "arch": arch, **behaviour}
         return list(self._call("add", names=list(names), behaviour=behaviour))
 
-    def remove(self, name: str) -> None:
-        self._call("remove", name=name)
-
     def clear(self) -> None:
         """Removes every host, and empties the journal."""
         self._call("clear")

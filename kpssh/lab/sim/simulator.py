@@ -41,20 +41,16 @@ class Simulator:
         wanted = Behaviour().but(behaviour)
         if len(set(names) - self._hosts.keys()) < len(names):
             taken = next(name for name in names if name in self._hosts or names.count(name) > 1)
-            raise SimError(f"there is a simulated host {taken} already: remove it, or choose another name")
+            raise SimError(f"there is a simulated host {taken} already: choose another name")
         for name in names:
             host = Host(name, wanted, self._api, self.pods, functools.partial(self._record, name))
             self._hosts[name] = Sshd(host, next(self._addresses), self._authorized)
             host.come_up()
         return [self._hosts[name].identity() for name in names]
 
-    def do_remove(self, name: str) -> None:
-        self._find(name).close()
-        del self._hosts[name]
-
     def do_clear(self) -> None:
         for name in list(self._hosts):
-            self.do_remove(name)
+            self._hosts.pop(name).close()
         self._journal.clear()
 
     def do_act(self, name: str, action: str) -> None:
