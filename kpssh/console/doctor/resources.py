@@ -128,7 +128,7 @@ def outlets(snapshot: Snapshot) -> Iterator[Finding]:
     probed = (host for host in snapshot.hosts if host.spec.power and host.status.holds(READY))
     if old := sorted((host.name for host in probed if not host.status.identity), key=natural):
         problem = f"the shim on {some(old)} does not say which machine it is, so it does not sleep by itself"
-        yield warning(problem, f"run `kpssh host harden {old[0]}` again")
+        yield warning(problem, "run the script of `kpssh host harden` there again")
 
 
 def pools(snapshot: Snapshot) -> Iterator[Finding]:
