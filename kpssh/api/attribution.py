@@ -88,7 +88,7 @@ def is_restored(host: SSHHost) -> bool:
 
 
 def forgotten_node(host: SSHHost, nodes: Iterable[Node]) -> Node | None:
-    """The host's registered Node, if a restore may have parted the two. It is no zombie, and may run pods."""
+    """The registered Node of a host whose status may have been lost. It is no zombie, and may run pods."""
     if not is_restored(host) or host.state == HostState.LEAVING or names.ABANDON in host.annotations:
         return None
     return next((node for node in nodes if node.registered), None)
@@ -143,8 +143,10 @@ def with_node(membership: Membership, node: Node) -> Membership:
 
 
 def membership_of(host: SSHHost) -> Membership:
-    """The open membership, or a stand-in if our kubelet came back after `leave` or was joined by
-    karpenter-provider-ssh."""
+    """The open membership, or a stand-in for one.
+
+    There is none if our kubelet came back after `leave`, or if karpenter-provider-ssh joined the host.
+    """
     status = host.status
     if status.membership:
         return status.membership

@@ -136,7 +136,7 @@ class Resource(Model):
 
     @classmethod
     def salvaged(cls, raw: Json, fault: str) -> Self | None:
-        """What to use when `raw` fails validation, for a kind that cannot do without the bad fields."""
+        """A stand-in for a `raw` that fails validation. A kind that cannot drop bad fields overrides it."""
         return None
 
     def as_owner(self) -> OwnerReference:

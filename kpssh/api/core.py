@@ -37,7 +37,7 @@ class NodeStatus(Conditioned):
     addresses: tuple[NodeAddress, ...] = ()
     node_info: NodeInfo = NodeInfo()
     image_digests: tuple[str, ...] = ()
-    """Of a kept Node's images. Computed during parsing, so that no name is cached."""
+    """Digests of a kept Node's images. They are computed during parsing, so that no name is cached."""
 
 
 class Node(Resource):
@@ -228,7 +228,7 @@ class PodDisruptionBudget(Resource):
         return 0 < self.status.expected_pods <= self.status.desired_healthy
 
     def excepts(self, is_ready: bool) -> bool:
-        """Whether such a pod may be evicted whatever the budget."""
+        """Whether a pod of this readiness may be evicted even when the budget is used up."""
         return self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" and not is_ready
 
     def covers(self, pod: Resource) -> bool:

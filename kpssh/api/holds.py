@@ -24,7 +24,7 @@ from kpssh.api.values.duration import seconds
 WAKE, SLEEP, CYCLE, FORCE_SLEEP = REQUESTS = ("wake", "sleep", "cycle", "force-sleep")
 
 MANUAL, DRAIN, UPKEEP = "manual", "drain", "kpssh-host"
-# With an id after it: one run of `kpssh host exec` or `kpssh key rotate`.
+# The prefix of an owner that is one run of `kpssh host exec` or `kpssh key rotate`.
 BORROWER = "command-"
 RELEASE, LAPSED = "release", "adoption"
 # These give an adopted worker back. kpssh lifts LAPSED by itself, once the worker can be adopted again.
@@ -169,12 +169,12 @@ def stored(annotations: Mapping[str, str]) -> Iterator[tuple[str, Hold]]:
 
 
 def _actor(value: str, record: str) -> str:
-    """The record repeats the value, so that nobody is credited with what someone else has written since."""
+    """Reads "VALUE by ACTOR". If the value has changed since, someone else wrote it: there is no actor."""
     return record.removeprefix(f"{value} by ") if record.startswith(f"{value} by ") else ""
 
 
 def _lasts(value: str, record: str) -> str | None:
-    """This record repeats the value too, so that it does not apply to a later request."""
+    """Reads "VALUE for DURATION". If the value has changed since, the duration does not apply."""
     request, _, lasts = record.partition(" for ")
     with suppress(ValueError):
         return lasts if request == value and seconds(lasts) else None

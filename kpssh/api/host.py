@@ -255,7 +255,7 @@ class HostStatus(Conditioned):
         return self.but(maintenance=None if changed == Maintenance() else changed)
 
     def pinning(self, fingerprint: str) -> Self:
-        """With another host key it has probably been reinstalled, so `install` runs again."""
+        """Pins a host key. A host with a new key has probably been reinstalled, so `install` runs again."""
         if fingerprint == self.host_key_fingerprint or self.membership or not self.epoch:
             return self.but(host_key_fingerprint=fingerprint)
         return self.but(host_key_fingerprint=fingerprint, installed_profile=None, installed_vars=None)
@@ -319,7 +319,7 @@ class SSHHost(Resource):
 
     @property
     def released(self) -> bool:
-        """It has consented to an adoption, and is being given back or has been."""
+        """It is an adopted worker that is being given back, or has been."""
         return bool(self.spec.adoption) and (self.deleting or any(map(self.holds.of, RELEASING)))
 
     @property

@@ -12,7 +12,7 @@ from kpssh.api.values.duration import Duration
 
 # The condition of a class that has a window. It is False if the schedule cannot be read.
 SCHEDULED = "MaintenanceScheduled"
-# The reasons of a failure. After the first, nothing has run on the host.
+# The reasons of a failure. NOT_STARTED means that nothing has run on the host.
 NOT_STARTED, INSTALL_FAILED, UPDATE_FAILED = "MaintenanceNotStarted", "InstallFailed", "MaintainFailed"
 NOT_BACK = "NotBackFromMaintenance"
 

@@ -54,8 +54,9 @@ KEPT = f"{GROUP}/kept"
 NODE_CLAIM = f"{GROUP}/nodeclaim"
 # Lists the labels, taints and annotations that a Node got from its last claim. The next claim replaces them.
 FROM_CLAIM = f"{GROUP}/from-claim"
-# ERRAND marks a claim that wakes a kept Node only for upkeep. The other lists a Node's upkeep that timed out.
+# On a claim that wakes a kept Node only for upkeep.
 ERRAND = f"{GROUP}/errand"
+# On a Node: the upkeep that timed out.
 ERRANDS_GIVEN_UP = f"{GROUP}/errands-given-up"
 # On an adopted worker's Node and claims. The value is its SSHHost's `spec.adoption`.
 ADOPTED = f"{GROUP}/adopted"

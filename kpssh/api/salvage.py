@@ -16,7 +16,7 @@ _GONE = object()
 
 
 def salvage(model: type[R], raw: Json) -> R | None:
-    """The object without its bad fields. A model with `unreadable` is told of those outside the status."""
+    """The object without its bad fields. `unreadable`, if the model has it, notes a fault outside status."""
     rest, fault = copy.deepcopy(raw), ""
     for _ in range(_ROUNDS):
         try:

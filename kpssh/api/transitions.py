@@ -83,12 +83,12 @@ def claim(host: SSHHost, claimant: Resource, now: datetime) -> HostStatus:
 
 
 def restore(host: SSHHost, claimant: Resource) -> HostStatus:
-    """Records that the host's Node is in service already. That is no move, so it is legal in any state."""
+    """Records that the host's Node is in service already. It bypasses LEGAL, so any state allows it."""
     return host.status.but(state=S.IN_USE, claim_ref=ClaimRef(name=claimant.name, uid=claimant.uid))
 
 
 def detach(host: SSHHost) -> HostStatus:
-    """Forgets an adopted worker's claim and membership, and leaves its kubelet running. Also no move."""
+    """Forgets an adopted worker's claim and membership, and leaves its kubelet running. It bypasses LEGAL."""
     state = S.MAINTENANCE if host.parked else S.PENDING
     status = host.status.but(
         state=state, claim_ref=None, membership=None, last_membership=None, provider_id=None

@@ -63,7 +63,7 @@ def assess(
 
 
 def _flags(settings: "Settings") -> str:
-    """The command must reach the same cluster."""
+    """The flags of the suggested `host adopt`, which must reach the same cluster and namespace."""
     namespace = settings.pool_namespace if settings.pool_namespace != names.DEFAULT_NAMESPACE else None
     given = {
         "--kubeconfig": settings.kubeconfig if settings.kubeconfig != os.environ.get("KUBECONFIG") else None,

@@ -23,8 +23,7 @@ def drain(
     """Take every host out of the cluster, and leave it awake and parked.
 
     Pods are evicted, within their disruption budgets. An adopted worker is released instead, and keeps its
-    pods. Afterwards no finalizer is left, and kpssh can be
-    uninstalled. Its processes must be running.
+    pods. Afterwards no finalizer is left, and kpssh can be uninstalled. Its processes must be running.
     """
     import asyncio
 

@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 def init(
     settings: "Settings",
     name: Annotated[
-        str, typer.Option(metavar="NAME", help="Of the SSHNodeClass and the NodePool.")
+        str, typer.Option(metavar="NAME", help="The name of the class and of the pool.")
     ] = "default",
     profile: Annotated[
         str | None, typer.Option(metavar="NAME", help="A shipped profile. Default: the one for this cluster.")
     ] = None,
     endpoint: Annotated[
-        str | None, typer.Option(metavar="URL", help="The API server, as the hosts reach it. Default: found.")
+        str | None,
+        typer.Option(metavar="URL", help="The API server, as the hosts reach it. Default: detected."),
     ] = None,
     var: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="A value for the profile. May be repeated.")

@@ -35,8 +35,7 @@ def notify(settings: "Settings") -> None:
         if not urls:
             raise KpsshError(
                 f"Secret {namespace}/{SECRET} has no `{KEY}`; put Apprise URLs in a file, one a line, "
-                "and run "
-                f"`kubectl -n {namespace} create secret generic {SECRET} --from-file={KEY}=FILE`"
+                f"and run `kubectl -n {namespace} create secret generic {SECRET} --from-file={KEY}=FILE`"
             )
         return all(await asyncio.gather(*(one(number, url) for number, url in enumerate(urls, 1))))
 

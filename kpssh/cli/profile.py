@@ -159,7 +159,7 @@ def sign(
     key: Annotated[
         Path, typer.Option("--key", "-k", help="A private key, or the public half of one in ssh-agent.")
     ],
-    bind: Annotated[bool, typer.Option("--bind", help="Add kpssh-phase lines where they lack.")] = False,
+    bind: Annotated[bool, typer.Option("--bind", help="Add the missing kpssh-phase lines.")] = False,
     expires: Annotated[
         str | None, typer.Option(help="Such as 90d or 2030-01-31T00:00:00Z. leave never expires.")
     ] = None,

@@ -33,7 +33,9 @@ def savings(
         str | None, flag("PRICE", "Store the price of a kWh, for everyone.", "--set-price")
     ] = None,
     currency: Annotated[str | None, flag("CODE", "Store the currency. Default: USD.")] = None,
-    output: Annotated[Format, typer.Option("--output", "-o", case_sensitive=False)] = Format.TEXT,
+    output: Annotated[
+        Format, typer.Option("--output", "-o", case_sensitive=False, help="The format.")
+    ] = Format.TEXT,
 ) -> None:
     """Show the energy, vCPU-hours and money saved, by host and by day.
 

@@ -39,7 +39,7 @@ async def read_cluster(kube: Kube) -> tuple[Snapshot, list[str]]:
         except ApiError as error:
             if error.status != 403 or model in _ESSENTIAL:
                 raise
-            # The server refuses before it looks whether the kind exists.
+            # The server answers 403 even for a kind that does not exist.
             if model is not LonghornReplica or await _is_served(kube, model):
                 warnings.append(f"you may not list {model.PLURAL}, so some Nodes may be judged wrongly")
             return []
@@ -62,7 +62,7 @@ async def _is_served(kube: Kube, model: type[Resource]) -> bool:
 def report(
     found: Sequence[Assessment], snapshot: Snapshot, watts: float | None, price: float | None, flags: str
 ) -> Json:
-    """`flags` end the command that adopts the Nodes."""
+    """`flags` are appended to the suggested `host adopt` command."""
     found = sorted(found, key=lambda each: natural(each.node.name))
     worth_it = [
         each.node.name

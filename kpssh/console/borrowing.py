@@ -86,7 +86,7 @@ class Borrower:
             news = f"{power.state}: {power.message}" if is_taken_up else "waiting for `kpssh power`"
             if is_taken_up and power.state is PowerState.FAILED:
                 raise KpsshError(f"it cannot be woken: {power.message}")
-            # Waiting for a place that another of our hosts will free takes none of the time allowed.
+            # The timeout does not run while another borrowed host holds the place under maxPowered.
             if power.reason == MAX_POWERED:
                 began = monotonic() if self._in_use else max(began, self._last_returned)
             if monotonic() - began > self._timeout:

@@ -72,7 +72,7 @@ class Enrolment:
     def __init__(
         self, manager: Manager, say: Say, progress: Say, sudo_password: Callable[[str], str] = lambda _: ""
     ) -> None:
-        """`sudo_password` asks the user. An empty answer leaves sudo as it is."""
+        """`sudo_password` prompts for the password of some logins. An empty answer leaves sudo as it is."""
         self._manager, self._caches = manager, manager.caches
         self._sudo_password = sudo_password
         self._say, self._progress = say, progress

@@ -85,7 +85,7 @@ def take_key_back(host: SSHHost, key: str) -> bool:
 
 
 async def revoke_key(access: Access, host: SSHHost, key: str) -> None:
-    """Undoes `copy_key` with the pool's own login, which is the last thing that it does."""
+    """Undoes `copy_key` with the pool's own login. kpssh cannot log in to the host afterwards."""
     home = 'cd "$(getent passwd "$KPSSH_LOGIN" | cut -d: -f6)" || exit'
     env = {"KPSSH_LOGIN": host.spec.user, "KPSSH_KEY": key}
     phase = Phase("uninstall", f"key=$KPSSH_KEY; {home}\n{_REVOKE}", env, timeout=30, fence="", epoch=0)

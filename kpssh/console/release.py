@@ -87,7 +87,7 @@ async def _revoke(manager: Manager, host: SSHHost) -> str | None:
         return "its Secret is gone"
     try:
         async with manager.access() as access:
-            # During a rotation it may have any of these. The connection outlasts their removal.
+            # During a rotation the host may have any of these keys. The open connection needs none.
             for key in filter(None, map(secret.value, (NEXT, PREVIOUS, CURRENT))):
                 await revoke_key(
                     access, host, public_key(key, secret.value("passphrase"), f"Secret {secret.key}")

@@ -105,7 +105,7 @@ class Rotation:
             await self._add(host, CURRENT, NEXT)
             return "it accepts the new key"
 
-        # The rest wait until the Secret has switched: `harden` would take the old key off them too soon.
+        # Verified hosts wait until the Secret has switched, because `harden` takes the old key off them.
         hosts = [host for host in self._hosts() if self._edits(host)]
         if hosts and len(await self._on_each(hosts, add)) == len(hosts):
             raise KpsshError(

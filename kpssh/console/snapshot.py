@@ -117,7 +117,10 @@ class Console:
             await asyncio.sleep(0.1)
 
     async def staleness(self) -> tuple[datetime, str] | None:
-        """Since when the caches may be out of date, and why. It asks: a hung server breaks no watch."""
+        """Since when the caches may be out of date, and why.
+
+        It makes a request of its own, because the watches do not notice a server that hangs.
+        """
         manager, why = self.manager, None
         try:
             async with asyncio.timeout(_PATIENCE):

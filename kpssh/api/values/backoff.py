@@ -7,7 +7,7 @@ from kpssh.api.base import Model
 FIRST_PAUSE = 15
 LONGEST_PAUSE = 600
 UNFIT = "HostUnfit"
-"""The reason of a pause that does not end by itself."""
+"""The reason of a back-off that does not end by itself."""
 UNFIT_PAUSE = timedelta(days=3650)
 
 
@@ -35,7 +35,7 @@ class Backoff(Model):
         return "until it is mended" if self.reason == UNFIT else f"until {self.until:%H:%M:%S} UTC"
 
     def is_since(self, moment: datetime) -> bool:
-        """Whether it tells of the time after `moment`. An endless pause does only if it began then."""
+        """Whether it ends after `moment`. A back-off for UNFIT never ends, so its start is compared."""
         return self.until - (UNFIT_PAUSE if self.reason == UNFIT else timedelta()) > moment
 
     def lasts(self, now: datetime, generation: int) -> bool:

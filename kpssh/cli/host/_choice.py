@@ -19,7 +19,9 @@ Hosts = Annotated[
 ]
 Every = Annotated[bool, typer.Option("--all", help="Every host that this command applies to.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="With --all or -l, ask no question.")]
-Selector = Annotated[str | None, flag("SELECTOR", "Those of them with these labels.", "--selector", "-l")]
+Selector = Annotated[
+    str | None, flag("SELECTOR", "As --all, but only the hosts with these labels.", "--selector", "-l")
+]
 
 
 def chosen(
@@ -30,7 +32,7 @@ def chosen(
     applies: Callable[["SSHHost"], object] = bool,
     ask: str | None = None,
 ) -> list[str]:
-    """Names are returned unchecked. With `ask`, hosts that were not named need the user's consent to that."""
+    """Given names are returned unchecked. With --all or -l, the user must confirm the action in `ask`."""
     import asyncio
 
     from kpssh.api.host import SSHHost

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kpssh.fleet.runtime.settings import Settings
 
 Timeout = Annotated[
-    str, typer.Option(metavar="DURATION", help="How long to follow the request. 0s only makes it.")
+    str, typer.Option(metavar="DURATION", help="How long to follow the request. 0s does not wait.")
 ]
 USUAL_TIMEOUT = "15m"
 

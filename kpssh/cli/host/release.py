@@ -22,7 +22,9 @@ def release(
         bool,
         typer.Option("--force", help="Only remove kpssh's marks, and neither wake nor start the worker."),
     ] = False,
-    timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait. 0s does not.")] = "15m",
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait. 0s does not wait.")
+    ] = "15m",
     dry_run: DryRun = False,
 ) -> None:
     """Give adopted workers back, joined and running, with no trace of kpssh.

@@ -20,9 +20,11 @@ def rm(
     selector: Selector = None,
     yes: Yes = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Forget a host though `leave` cannot run or a switching is due.")
+        bool, typer.Option("--force", help="Forget a host even if it cannot leave, or is being switched.")
     ] = False,
-    timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait. 0s does not.")] = "15m",
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait. 0s does not wait.")
+    ] = "15m",
     dry_run: DryRun = False,
     output: AsManifests = None,
 ) -> None:

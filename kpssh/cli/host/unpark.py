@@ -18,9 +18,9 @@ def unpark(
     selector: Selector = None,
     timeout: Timeout = USUAL_TIMEOUT,
 ) -> None:
-    """Lift your park of hosts, and wait for the probe to admit them.
+    """Put parked hosts back in the pool, and wait for the probe to admit them.
 
-    Where you have none, it lifts the park that a hook or an interrupted command has left.
+    If no person has parked a named host, it lifts the park that a hook or an interrupted command has left.
     """
     # Only naming a host lifts somebody else's park.
     names = chosen(

@@ -60,7 +60,7 @@ class Feed:
     async def __call__(self, host: str | None) -> Json:
         view: Json = await self._view()
         if view["stale"]:
-            self._view.expire()  # the time that it took was a wait, and no work
+            self._view.expire()  # it was slow because it waited for the API server, so do not keep it
         return view | {"totals": await self._totals(), "detail": host and await self._detail(host)}
 
     async def _current_view(self) -> Json:

@@ -91,7 +91,7 @@ def _objects(console: Console) -> Iterator[Finding]:
 
 
 def _checks(console: Console) -> dict[str, tuple[Findings, str]]:
-    """Each check, with the lists that it reads. It is skipped if one is forbidden, which would look empty."""
+    """Each check, with the lists that it reads. A forbidden list looks empty, so it skips the check."""
     fleet, manager = console.fleet_snapshot(), console.manager
     snapshot = fleet.snapshot
     return {

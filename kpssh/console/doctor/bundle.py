@@ -53,7 +53,7 @@ class _Bundle:
             self.files["missing.json"][name] = str(error)
 
     async def collect(self) -> None:
-        # This one may not be missing: any message could quote a value.
+        # Fail if the Secrets cannot be read: any message could quote one of their values.
         self.files["objects/secrets.json"] = await self._secret_keys()
         await self.add("versions.json", self._versions())
         for model in (*_WHOLE, *_AS_READ):

@@ -166,7 +166,7 @@ async def endpoints(manager: Manager, snapshot: Snapshot) -> AsyncIterator[Findi
 
 
 async def dns(kube: Kube, snapshot: Snapshot) -> AsyncIterator[Finding]:
-    """A var that is set is taken to be meant, as for node-local-dns."""
+    """Checks only the defaults. A class may set another value on purpose, as for node-local-dns."""
     joins = {each.name: each.spec.scripts.join for each in snapshot.profiles}
     for key, value in (await dns_variables(kube)).items():
         for each in snapshot.classes:

@@ -55,7 +55,7 @@ def _minor(version: str | None) -> int | None:
 
 
 def skew(snapshot: Snapshot, server: str) -> Iterator[Finding]:
-    """A host with no Node has the kubelet that it last reported, or else the one that its class names."""
+    """For a host with no Node, it checks the version that was last reported, or else its class's."""
     on_nodes = {named_host(node): node.status.node_info.kubelet_version for node in snapshot.nodes}
     for node_class in snapshot.classes:
         profile, variables = snapshot.profile_of(node_class), node_class.spec.vars

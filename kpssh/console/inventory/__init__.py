@@ -40,7 +40,7 @@ def parse_inventory(
     try:
         text = as_text(data)
         kind = _format(text, Path(source).suffix.lower())
-        # Some of those would pass for /etc/hosts.
+        # Some files of other tools would be read as /etc/hosts without an error.
         if kind == "ini" and (other := other_tool(text)):
             raise ValueError(other)
         if kind != "csv":

@@ -31,7 +31,7 @@ _FORMATS = (
 
 
 def other_tool(text: str) -> str | None:
-    """What a file that is no inventory is, and what to do instead."""
+    """If the text is another tool's file, names its format and says what to do instead."""
     start = re.sub(r"(?m)^[ \t]*[#;].*", "", text[:65536])
     if re.search(r"ansible_(host|user|port)|kpssh_|(?m:^ *(children|vars):)", start):
         return None
