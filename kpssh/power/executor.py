@@ -264,7 +264,7 @@ class Executor:
         self.forget_observation(view.host.name)
 
     async def _switch(self, view: PowerView, on: bool) -> None:
-        memory, began, sent = self._memories[view.host.name], monotonic(), False
+        memory, sent = self._memories[view.host.name], False
 
         async def confirm() -> None:
             nonlocal sent
@@ -284,9 +284,9 @@ class Executor:
         except (_CalledOff, KpsshError):
             if sent:
                 lost = Fault("SwitchIgnored", "the device did not confirm the command; check that it answers")
-                memory.tried(Attempt(began, monotonic(), fault=lost))
+                memory.tried(Attempt(monotonic(), fault=lost))
             raise
-        memory.tried(Attempt(began, monotonic(), fault=fault))
+        memory.tried(Attempt(monotonic(), fault=fault))
         if on:
             self.forget_observation(view.host.name)
             if not fault:

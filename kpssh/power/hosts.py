@@ -50,7 +50,7 @@ class SSHHosts:
                 raise transitions.Illegal(f"host {host.name} has changed since its halt was decided")
             return current.status
 
-        began, runner = monotonic(), PhaseRunner(self._manager.kube, self._access, host)
+        runner = PhaseRunner(self._manager.kube, self._access, host)
         suspends = host.status.power and host.status.power.suspended
         phase: PhaseName = "suspend" if suspends else "poweroff"
         try:
@@ -58,5 +58,5 @@ class SSHHosts:
         except (SSHError, ProfileError) as error:
             untouched = not (isinstance(error, SSHError) and error.started)
             fault = Fault("HaltFailed", f"it could not be {'suspended' if suspends else 'halted'}: {error}")
-            return Attempt(began, monotonic(), 1, fault, untouched)
-        return Attempt(began, monotonic())
+            return Attempt(monotonic(), fault=fault, untouched=untouched)
+        return Attempt(monotonic())

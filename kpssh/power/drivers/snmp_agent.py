@@ -89,12 +89,6 @@ class Agent:
             await asyncio.sleep(0)
         self._engine.close_dispatcher()
 
-    async def get(self, oid: str) -> int:
-        [value] = await self.get_many([oid])
-        if isinstance(value, DeviceError):
-            raise value
-        return value
-
     async def get_many(self, oids: Sequence[str]) -> list[int | UnknownOutlet]:
         """One request. Under v1, one missing object fails it whole."""
         from pyasn1.type.univ import Integer, Null

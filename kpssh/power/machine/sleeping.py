@@ -196,7 +196,7 @@ def cutting(view: PowerView, goal: Goal) -> Decision:
         return Do.OBSERVE
     if status.step is PowerStep.CUTTING and seen.facts and not view.verdict.conflict:
         failure = count_failure(view, status.sleep_failure, RESTARTED)
-        return _spared(view, goal, RESTARTED, sleep_failure=failure)
+        return _spared(view, RESTARTED, sleep_failure=failure)
     if (refusal := gate.refusal(gate.act_of(view), view, goal)) is None:
         if goal.request != CYCLE or status.purpose or proof.is_proved(view.host, view.plug):
             return Do.CUT
@@ -206,10 +206,10 @@ def cutting(view: PowerView, goal: Goal) -> Decision:
         return refusal.decision(view)
     if status.step is PowerStep.CUTTING and (not status.purpose or proof.is_proved(view.host, view.plug)):
         return refusal.decision(view)  # it has halted, so it must still be cut
-    return _spared(view, goal, refusal)
+    return _spared(view, refusal)
 
 
-def _spared(view: PowerView, goal: Goal, why: Why, **changes: Any) -> PowerStatus:
+def _spared(view: PowerView, why: Why, **changes: Any) -> PowerStatus:
     if view.attempt or view.resumed:
         message = "its cut was called off, and it stays out of the pool in case the device still obeys it"
         return enter(view, PowerStep.SPARED, Fault(why.reason, message), **changes)

@@ -20,7 +20,6 @@ _NO_STATUS = PowerStatus()
 class Attempt:
     """The last try at the side effect of the current step."""
 
-    began: float
     ended: float
     count: int = 1
     fault: Fault | None = None

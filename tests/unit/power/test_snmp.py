@@ -117,7 +117,7 @@ async def test_each_preset_writes_and_reads_its_own_values(device, preset):
             assert (await under_test.switch(7, on)).reason == "SwitchIgnored"
             await wire.set(state, states[not on])
         assert await under_test.switch(7, on) is None
-        assert await wire.get(command) == commands[not on]
+        assert await wire.get_many([command]) == [commands[not on]]
 
 
 @pytest.mark.parametrize("who", ["v1", "v2c", *USERS])
