@@ -12,7 +12,7 @@ from kpssh.planner.disruption.rollout import roll
 from kpssh.planner.disruption.upgrades import trial_host
 from kpssh.planner.disruption.view import DisruptionView, Note
 from kpssh.planner.maintenance.eligibility import Eligibility, order
-from kpssh.planner.maintenance.windows import due_since, last_maintained, open_since
+from kpssh.planner.maintenance.windows import due_since, is_set_aside, last_maintained, open_since
 
 _LONGEST_DRAIN = timedelta(hours=1)
 
@@ -32,7 +32,7 @@ class Round:
         self._opened = open_since(node_class, view.now)
         self._hosts = sorted(filter(node_class.selects, view.snapshot.hosts), key=order)
         self._under_way = [host for host in self._hosts if host.turn]
-        self._failed = [host for host in self._hosts if host.maintenance_failure and not _is_set_aside(host)]
+        self._failed = [host for host in self._hosts if host.maintenance_failure and not is_set_aside(host)]
         self._last_success = max(map(last_maintained, self._hosts), default=view.now)
 
     def next_turn(self) -> tuple[SSHHost, Turn] | None:
@@ -123,7 +123,3 @@ class Round:
         host = trial_host(self._view.snapshot, self._class) if is_fetched and self._has_upgrades() else None
         is_free = host and not (host.turn or host.maintenance_failure or self._eligibility.obstacle(host))
         return host if is_free else None
-
-
-def _is_set_aside(host: SSHHost) -> bool:
-    return any(hold.by_person for hold in host.holds.parks)

@@ -64,12 +64,17 @@ def due_since(host: SSHHost, opened: datetime | None, now: datetime) -> datetime
     return began if began and last_maintained(host) < began else None
 
 
+def is_set_aside(host: SSHHost) -> bool:
+    """Whether a person has parked it."""
+    return any(hold.by_person for hold in host.holds.parks)
+
+
 def overdue_since(host: SSHHost, node_class: SSHNodeClass, now: datetime) -> datetime | None:
     """The end of the first window that the host has missed. One that a person has parked misses none."""
     window, scheduled = node_class.spec.maintenance, node_class.status.condition(SCHEDULED)
     if not (window and scheduled and node_class.selects(host)) or host.released:
         return None
-    if any(hold.by_person for hold in host.holds.parks):
+    if is_set_aside(host):
         return None
     began = scheduled.last_transition_time or now
     if scheduled.status != "True":

@@ -20,6 +20,12 @@ def normal_address(address: str) -> str:
     return f"{(parts['scheme'] or '').lower()}{_normal_host(parts['host'])}{port}{parts['rest'] or ''}"
 
 
+def mac_bytes(text: str) -> bytes | None:
+    """The six bytes of a MAC address in any usual spelling, or None if it is not one."""
+    digits = re.sub(r"[-:.]", "", text)
+    return bytes.fromhex(digits) if re.fullmatch(r"[0-9A-Fa-f]{12}", digits) else None
+
+
 def _normal_host(host: str) -> str:
     host = host.strip("[]").rstrip(".")
     with suppress(ValueError):

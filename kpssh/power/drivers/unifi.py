@@ -9,6 +9,7 @@ from kpssh.api.base import Json
 from kpssh.api.power import PowerDeviceSpec
 from kpssh.api.values.clock import monotonic
 from kpssh.power.drivers import forwarding
+from kpssh.power.drivers.address import mac_bytes
 from kpssh.power.drivers.base import (
     AccessDenied,
     Batched,
@@ -44,10 +45,9 @@ _WRITES: defaultdict[str, tuple[asyncio.Lock, dict[str, tuple[object, float]]]] 
 
 
 def _mac(spec: PowerDeviceSpec) -> str:
-    digits = re.sub(r"[-:.]", "", spec.options.get("device", ""))
-    if not re.fullmatch(r"[0-9A-Fa-f]{12}", digits):
+    if not (mac := mac_bytes(spec.options.get("device", ""))):
         raise Misconfigured("driver unifi needs the option device, with the MAC address of the switch or PDU")
-    return bytes.fromhex(digits).hex(":")
+    return mac.hex(":")
 
 
 def _ports(device: Json) -> dict[str, Json]:

@@ -1,10 +1,10 @@
 """Wake-on-LAN. The outlet is a MAC address. Nothing answers, and there is no command for off."""
 
 import asyncio
-import re
 import socket
 
 from kpssh.api.power import PowerDeviceSpec
+from kpssh.power.drivers.address import mac_bytes
 from kpssh.power.drivers.base import (
     Driver,
     Misconfigured,
@@ -21,17 +21,12 @@ from kpssh.ssh.model import Facts
 _COPIES = 3  # a lost packet cannot be detected, so several are sent
 
 
-def _six_bytes(text: str) -> bytes | None:
-    digits = re.sub(r"[-:.]", "", text)
-    return bytes.fromhex(digits) if re.fullmatch(r"[0-9A-Fa-f]{12}", digits) else None
-
-
 class WakeOnLan(Driver):
     cuts = False
 
     @classmethod
     def outlet(cls, spec: PowerDeviceSpec, text: str) -> str:
-        if not (mac := _six_bytes(text)):
+        if not (mac := mac_bytes(text)):
             raise UnknownOutlet(f"outlet {text!r} is not a MAC address; quote it, like '02:00:5e:10:00:01'")
         return mac.hex(":")
 
@@ -41,7 +36,7 @@ class WakeOnLan(Driver):
 
     async def open(self) -> None:
         password = self.secret.get("password")
-        if (secure_on := _six_bytes(password) if password else b"") is None:
+        if (secure_on := mac_bytes(password) if password else b"") is None:
             raise Misconfigured("the Secret's password must be six bytes, written like a MAC address")
         self._secure_on = secure_on
 

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from kpssh.api.holds import CYCLE, FORCE_SLEEP, WAKE, WEBHOOK
 from kpssh.api.host import ZOMBIE, HostState
 from kpssh.api.maintenance import UPDATE_FAILED
-from kpssh.api.power import PowerState, PowerStep, Purpose
+from kpssh.api.power import CHECKING, PowerState, PowerStep, Purpose
 from kpssh.api.values.duration import seconds
 from kpssh.fleet.observation import Observation, Presence
 from kpssh.power.machine import neighbours, proof
@@ -92,7 +92,7 @@ def refusal(act: Act, view: PowerView, goal: Goal) -> Refusal | None:
     return min(found, key=lambda each: each.rank, default=None)
 
 
-_STALE = Refusal("Checking", "it has to be observed again", Do.OBSERVE)
+_STALE = Refusal(CHECKING, "it has to be observed again", Do.OBSERVE)
 
 
 def it_is_the_same_machine(case: Case) -> Refusal | None:
@@ -300,7 +300,7 @@ def the_device_was_asked_whose_outlet_it_is(case: Case) -> Refusal | None:
     has_recovered = isinstance(evidence, Fault) and view.sample and view.timers.evidence < view.sample.since
     is_stale = predates_silence or has_recovered or not view.is_recent(view.timers.evidence, lasts)
     if evidence is None or is_stale:
-        return Refusal("Checking", "the device has to be asked again", Do.IDENTIFY)
+        return Refusal(CHECKING, "the device has to be asked again", Do.IDENTIFY)
     if isinstance(evidence, Fault) and not case.forced:
         return Refusal(evidence.reason, evidence.message, case.patience, fault_state(view))
     return None

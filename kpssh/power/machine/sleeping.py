@@ -18,6 +18,7 @@ from kpssh.power.machine.steps import (
     Do,
     Wait,
     Why,
+    awaiting_retry,
     back_in_pool,
     count_failure,
     enter,
@@ -188,10 +189,7 @@ def cutting(view: PowerView, goal: Goal) -> Decision:
         # Never cut an unproved outlet twice: it may feed another machine, even the API server's.
         return enter(view, PowerStep.SWITCHING, why)
     if attempt and attempt.fault and (left := attempt.ended + max(LATE, delay(attempt.count)) - view.now) > 0:
-        again = Wait(min(left, FRESH if view.now - attempt.ended < LATE else view.poll))
-        return show(
-            view, attempt.fault, again if view.was_read(again.seconds or 0) else Do.READ, PowerState.FAILED
-        )
+        return awaiting_retry(view, attempt.fault, attempt.ended, left)
     if (seen := view.observed(view.poll)) is None:
         return Do.OBSERVE
     if status.step is PowerStep.CUTTING and seen.facts and not view.verdict.conflict:

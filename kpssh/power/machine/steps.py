@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from kpssh.api.power import PowerFailure, PowerState, PowerStatus, PowerStep, Purpose
 from kpssh.api.values.backoff import delay
-from kpssh.power.machine.view import PowerView
+from kpssh.power.machine.view import FRESH, PowerView
 from kpssh.power.outlets import Fault
 
 HALT_FAILURES = ("HaltFailed", "HaltTimeout", "Restarted")
@@ -106,6 +106,12 @@ def now_off(view: PowerView, why: Why, **changes: Any) -> PowerStatus:
 def count_failure(view: PowerView, last: PowerFailure | None, why: Why) -> PowerFailure:
     count = last.count + 1 if last else 1
     return PowerFailure(reason=why.reason, message=why.message, count=count, settings=view.settings())
+
+
+def awaiting_retry(view: PowerView, fault: Fault, failed_at: float, left: float) -> Decision:
+    """Until a failed command is sent again, keeps reading the outlet, because the device may obey late."""
+    pause = min(left, FRESH if view.now - failed_at < LATE else view.poll)
+    return show(view, fault, Wait(pause) if view.was_read(pause) else Do.READ, PowerState.FAILED)
 
 
 def backing_off(view: PowerView, failure: PowerFailure | None, since: float) -> Decision | None:

@@ -12,12 +12,12 @@ from kpssh.power.machine.gate import Act
 from kpssh.power.machine.policy import Aim, Goal
 from kpssh.power.machine.running import TRIPPED, wrong_outlet
 from kpssh.power.machine.steps import (
-    LATE,
     SETTLED,
     Decision,
     Do,
     Wait,
     Why,
+    awaiting_retry,
     back_in_pool,
     backing_off,
     count_failure,
@@ -125,10 +125,7 @@ def switching(view: PowerView, goal: Goal) -> Decision:
     if not is_wanted:
         return now_off(view, goal, purpose=None, switched_outlet=None)
     if attempt and attempt.fault and (left := attempt.ended + delay(attempt.count) - view.now) > 0:
-        again = Wait(min(left, FRESH if view.now - attempt.ended < LATE else view.poll))
-        return show(
-            view, attempt.fault, again if view.was_read(again.seconds or 0) else Do.READ, PowerState.FAILED
-        )
+        return awaiting_retry(view, attempt.fault, attempt.ended, left)
     return Do.POWER
 
 

@@ -41,9 +41,13 @@ def entry_for(
         cause = (host.status.wanted and _for_pods(pods)) or _why_switched(host, now)
     else:
         cause = _why_switched(host, now) if phase in (HostPhase.HALTING, HostPhase.ASLEEP) else ""
-    half = _LONGEST // 2
-    cause = cause if len(cause) <= _LONGEST else f"{cause[:half]} … {cause[-half:]}"
-    return Entry(round(now.timestamp(), 3), phase, reason, cause)
+    return Entry(round(now.timestamp(), 3), phase, reason, shortened(cause, _LONGEST))
+
+
+def shortened(text: str, longest: int) -> str:
+    """Cuts out the middle: the start says what failed, and the end holds a script's last output."""
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[:half]} … {text[-half:]}"
 
 
 def following(last: Entry | None, entry: Entry) -> Entry:

@@ -7,6 +7,7 @@ from kpssh.api.conditions import READY
 from kpssh.api.karpenter import INITIALIZED
 from kpssh.fleet.history.states import HostPhase, phase_of, trouble_of
 from kpssh.planner.state.snapshot import Snapshot
+from kpssh.provider.reporting.causes import shortened
 
 TOO_LONG = 900
 _MOST_LINES, _LONGEST_LINE = 20, 400
@@ -62,11 +63,6 @@ def message(
         (len(zombies), "zombie", "ended"),
     )
     title = ", ".join(f"{count} {noun}{'s' * (count > 1)} {what}" for count, noun, what in counts if count)
-    shown = [_shortened(" ".join(line.split())) for line in lines[:_MOST_LINES]]
+    shown = [shortened(" ".join(line.split()), _LONGEST_LINE) for line in lines[:_MOST_LINES]]
     more = [f"and {len(lines) - _MOST_LINES} more; see `kpssh status`"] if len(lines) > _MOST_LINES else []
     return f"kpssh in {namespace}: {title}", "\n".join([*shown, *more])
-
-
-def _shortened(line: str) -> str:
-    half = _LONGEST_LINE // 2
-    return line if len(line) <= _LONGEST_LINE else f"{line[:half]} … {line[-half:]}"
