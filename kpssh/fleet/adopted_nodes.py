@@ -1,7 +1,7 @@
 """The marks that kpssh puts on an adopted worker's Node, and takes off again.
 
-The Node stays the user's. While its host is out it has no mark that would keep pods away after the power
-button and `kubectl uncordon`, so that it comes back even with kpssh gone.
+The Node stays the user's. The power button and `kubectl uncordon` must bring it back even with kpssh gone,
+so while its host is out it has no mark that would still keep pods away after those two.
 """
 
 from kpssh.api import names
@@ -64,7 +64,8 @@ def keeping(node: Node) -> Json | None:
     if still_adopted(node).kept and not node.has_taint(names.DISRUPTED):
         return None
     patch = _without_passing_marks(node)
-    # Kubernetes adds this taint a moment later, and lifts it by itself. DaemonSets would use that moment.
+    # Kubernetes adds this taint only a moment later, and DaemonSets would create pods in between.
+    # It lifts the taint by itself.
     if node.silent and not any(map(UNREACHABLE.same, node.spec.taints)):
         patch["spec"]["taints"].append(UNREACHABLE)
     key = names.EXCLUDE_DISRUPTION

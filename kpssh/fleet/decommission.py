@@ -171,7 +171,7 @@ async def _delete_claims(
 
 
 async def _finalizers(kube: Kube, namespace: str, is_alone: bool) -> list[str]:
-    """Unless `is_alone`, the finalizers on Nodes and classes are those of another installation."""
+    """What still has our finalizer. Nodes and classes count only if there is no other installation."""
     wanted = {names.in_use(namespace), *((names.TERMINATION, names.FINALIZER) if is_alone else ())}
     held = [
         each

@@ -27,8 +27,8 @@ from kpssh.ssh.connections import DIAL_TIMEOUT
 
 Failure = SSHError | ProfileError
 
-# A loaded host, or a stalled kpssh, can miss one deadline. That does not put the host out of reach.
-# So it gets three looks, and the last waits as long as `leave` itself would.
+# A loaded host, or a stalled kpssh, can miss one deadline. So a host that may only be slow is observed up to
+# three times, and the last try waits as long as `leave` itself would.
 _MAY_BE_SLOW = (Presence.LOGIN_FAILED, Presence.UNKNOWN)
 _LOOKS = (0, 0, DIAL_TIMEOUT)
 

@@ -23,7 +23,7 @@ _MENTION = re.compile(r"(?<!\w)@|<(?=[!@#])")
 
 
 def urls_in(secret: Secret | None) -> list[str]:
-    """One a line. Blank lines and comments are skipped."""
+    """The Secret has one URL on each line. Blank lines and comments are skipped."""
     lines = decode((secret and secret.value(KEY)) or b"", "replace").splitlines()
     return list(dict.fromkeys(url for line in lines if (url := line.strip()) and not url.startswith("#")))
 

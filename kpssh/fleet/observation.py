@@ -60,7 +60,7 @@ def judge(
     peers: Iterable[SSHHost],
     namesake: Node | None = None,
 ) -> Verdict:
-    """Interprets an observation. `nodes` may be this host's, and `peers` may be confused with it."""
+    """`nodes` are the Nodes that may be this host's, and `peers` the hosts that may be the same machine."""
     conflict = identity_conflict(host.but(status=with_identity(host, seen)), peers)
     if (facts := seen.facts) is None:
         return Verdict(conflict)
@@ -71,7 +71,7 @@ def judge(
 
 @cache
 def own_boot_id() -> str | None:
-    """The boot id of the machine that this process is tied to. In a pod it has none: a drain moves it."""
+    """The boot id of the machine that runs this process. None in a pod, which a drain would move."""
     is_tied = "KUBERNETES_SERVICE_HOST" not in os.environ and _BOOT_ID.exists()
     return _BOOT_ID.read_text().strip() if is_tied else None
 

@@ -14,7 +14,7 @@ from kpssh.kube.client import Kube, parse, path
 
 
 async def place(kube: Kube, namespace: str, pause: Pause) -> Lease:
-    """It applies the Lease, because RBAC can limit an apply to one name, and cannot limit a create."""
+    """Uses server-side apply, because RBAC can limit that to one name, and cannot limit a create."""
     metadata = {
         "name": LEASE,
         "labels": {names.ROLE: "pause"},

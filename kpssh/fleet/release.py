@@ -8,8 +8,8 @@ seeds them again.
 Helm also deletes the processes before the fleet, and their rights along with them. So `retire` drains
 the fleet while they still run, and sees them stop.
 
-A deleted SSHHost waits for its pool's budgets, and no deletion can be taken back. So `prepare` and `rollback`
-make each such host anew if the values list it again.
+A deleted SSHHost lingers until its pool's budgets let it leave, and Kubernetes cannot undo a deletion. If the
+values list such a host again, `prepare` and `rollback` replace it with a copy that is not being deleted.
 """
 
 import asyncio

@@ -150,7 +150,7 @@ class Controller:
         return delay
 
     async def _store_draw(self, name: str) -> None:
-        """It runs between decisions, because a write to the host would call off a halt that is beginning."""
+        """Call it between decisions: a write to the host would call off a halt that is beginning."""
         if (host := self._store.host(name)) and not host.halting and (draw := self._meter.news(host)):
             await update_status(self._manager.kube, host, lambda now: now.status.but(draw=draw))
 

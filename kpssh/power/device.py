@@ -10,7 +10,7 @@ from kpssh.api.power import PowerDevice, PowerDeviceSpec
 from kpssh.api.values.backoff import delay
 from kpssh.api.values.clock import monotonic
 from kpssh.api.values.duration import seconds
-from kpssh.power.device_queue import Line, Priority
+from kpssh.power.device_queue import DeviceQueue, Priority
 from kpssh.power.drivers import driver_for
 from kpssh.power.drivers.base import (
     AccessDenied,
@@ -37,7 +37,7 @@ Confirm = Callable[[], Awaitable[None]]
 RETRY_PAUSES = (0.25, 2.25)
 OPEN_TIMEOUT, CLOSE_TIMEOUT = 30.0, 5.0
 _READ_BACK_PAUSE = 0.25
-# The first and the longest. A device may refuse a right login while it starts, so the pause does end.
+# The first and the longest pause. It must end, because a device may refuse a correct login while it starts.
 _PAUSES_AFTER_REFUSAL = (300.0, 86400.0)
 
 
@@ -50,7 +50,7 @@ class DeviceClient:
         self.fault: Sample | None = None  # set if the last read failed for the whole device
         self._samples: dict[str, Sample] = {}
         self._driver: Driver | None = None
-        self._line, self._inrush = Line(), asyncio.Lock()
+        self._queue, self._inrush = DeviceQueue(), asyncio.Lock()
         self._last_on: float | None = None
         self._deadline: asyncio.Timeout | None = None  # of the driver call in progress
         self._closed = False
@@ -254,7 +254,7 @@ class DeviceClient:
                 if not pauses:
                     raise
             await asyncio.sleep(pauses.pop(0))
-            await self._line.give_way()
+            await self._queue.give_way()
 
     async def _call(self, call: Callable[[], Awaitable[T]], timeout: float) -> T:
         """Calls the driver with a timeout. Any failure becomes a `DeviceError` of this device alone."""
@@ -284,14 +284,14 @@ class DeviceClient:
         deadline, driver = self._deadline, self._driver
         assert deadline and driver
         deadline.reschedule(None)
-        await self._line.give_way(to_equals=True)
+        await self._queue.give_way(to_equals=True)
         self._deadline = deadline
         deadline.reschedule(monotonic() + driver.timeout)
 
     @asynccontextmanager
     async def _turn(self, priority: Priority) -> AsyncIterator[None]:
         self._stagger_ends()  # the first request of any kind starts the stagger timer
-        async with self._line.turn(priority):
+        async with self._queue.turn(priority):
             try:
                 yield
             finally:

@@ -27,7 +27,7 @@ class _Ticket:
 _ticket: ContextVar[_Ticket | None] = ContextVar("ticket", default=None)
 
 
-class Line:
+class DeviceQueue:
     def __init__(self) -> None:
         self._numbers = itertools.count()
         self._waiting: set[_Ticket] = set()

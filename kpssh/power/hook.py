@@ -120,7 +120,7 @@ class HookStore(ClusterStore):
         """A pause does not apply to a request."""
 
     async def confirm_pause(self) -> None:
-        """So a hook needs no right to read it."""
+        """A hook ignores the pause, so it needs no right to read the pause's Lease."""
 
     async def confirm(self, host: SSHHost) -> None:
         await self._manager.kube.patch(host, {})

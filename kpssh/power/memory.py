@@ -56,8 +56,7 @@ class HostMemory:
             # After `Asking`, the halt is in doubt unless this leader saw `poweroff` succeed.
             is_unconfirmed = status.step is PowerStep.ASKED and not (self.attempt and not self.attempt.fault)
             self.attempt, self.resumed, self.was_live = None, last is None or is_unconfirmed, False
-        # Restart the idle timer when a person's work ends, so the host does not sleep between two
-        # commands.
+        # Restart the idle timer when a person's work ends, so the host does not sleep between two commands.
         for witness, sees_work in (("power", self.saw_work), ("probe", host.status.holds(IN_PERSONAL_USE))):
             self._breaks += self.changed(witness, sees_work) and not sees_work
         # The epoch reveals a claim that came and went between two decisions, since its phases raised it.

@@ -65,7 +65,7 @@ class EnergyMeter:
             self._idle[host.name] = host.status.observed_boot_id, [*kept, reading.watts]
 
     def news(self, host: SSHHost) -> Draw | None:
-        """The draw to store in the status, if that is out by more than 5%."""
+        """The draw to store in the status, if the stored one is off by more than 5%."""
         known, power = host.status.draw or Draw(), host.status.power
         idle = median_low(self._idle[host.name][1]) if host.name in self._idle else None
         is_off = power is not None and power.step is PowerStep.OFF and host.name in self._off_at

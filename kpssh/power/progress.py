@@ -33,8 +33,7 @@ def _ticket(host: SSHHost) -> str | None:
 
 
 class Tracker:
-    """Judges a request's progress from each version of the host, starting with the one that has the
-    request."""
+    """Judges a request's progress from each version of the host. The first must have the request."""
 
     def __init__(self, action: str, host: SSHHost, *, stands: bool = True) -> None:
         """`stands` means that the request stays in force after the caller stops following it."""

@@ -12,8 +12,7 @@ from kpssh.power.drivers.address import normal_address
 from kpssh.power.drivers.base import DeviceError
 from kpssh.power.outlets import Fault, Plug
 
-# A cache of plugs by segment, device and outlet, so that adding a host is cheap. A device change clears
-# it.
+# Plugs by segment, device and outlet, cached so that adding a host is cheap. A device's change clears it.
 Known = dict[tuple[str, str, str], Plug | Fault]
 
 

@@ -63,7 +63,7 @@ class LapsingHolds:
 
 
 def _leftover(host: SSHHost) -> Json | None:
-    """Removes the time of a request that kubectl has ended or replaced, so no later one gets it."""
+    """Removes the duration of a request that kubectl has ended or replaced, so no later one inherits it."""
     record, request = (host.annotations.get(key) for key in (names.POWER_REQUEST_FOR, names.POWER_REQUEST))
     if record is None or record.startswith(f"{request} for "):
         return None

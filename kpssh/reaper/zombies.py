@@ -157,7 +157,7 @@ class Zombies:
         yield gauge
 
     def _awaits_rebuilding(self, host: SSHHost) -> bool:
-        """Whether to leave the host to the provider. That can make no claim for a Node whose pool is gone."""
+        """Whether the provider is to rebuild the host's status. It cannot if the pool or class is gone."""
         caches = self._caches
         if (node := attribution.forgotten_node(host, caches.nodes_of(host))) is None:
             return False
@@ -238,7 +238,7 @@ class Zombies:
 
 
 def _is_off(host: SSHHost) -> bool:
-    """A deleted host does not count, because its failures tell how to give it up."""
+    """False for a deleted host, so that `leave` is tried and its failure says how to abandon the host."""
     power = host.status.power
     is_resting = host.state != HostState.LEAVING and not host.deleting
     return is_resting and power is not None and power.state is PowerState.OFF

@@ -1,4 +1,4 @@
-"""Reads and writes HostRecords. No process caches them, because a large fleet's take tens of megabytes."""
+"""Reads and writes HostRecords. No process caches them: in a large fleet they take tens of megabytes."""
 
 import logging
 from collections.abc import AsyncIterator, Callable

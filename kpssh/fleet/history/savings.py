@@ -25,7 +25,7 @@ class Saving(NamedTuple):
     price_per_hour: float = 0
     """At the price that the planner uses."""
     cpu_money_per_hour: float = 0
-    """The same, if somebody pays that price."""
+    """`price_per_hour` if somebody really pays it, and otherwise 0."""
 
 
 def saved_watts(host: SSHHost) -> Saving:

@@ -25,12 +25,12 @@ ENTRIES = TypeAdapter(list[Entry])
 
 
 def appended(entries: list[Entry], new: Iterable[Entry], now: float) -> list[Entry]:
-    """It skips what is there already, so a write can be repeated. The oldest entries make room."""
+    """Skips entries that are there already, so that a write can be repeated. Drops the oldest to fit."""
     entries, written = list(entries), set(entries[-MOST_ENTRIES:])
     for entry in new:
         if entry not in written and (not entries or entries[-1][1:3] != entry[1:3]):
             entries.append(entry)
-    # The entry before the first that is young enough says which state the host was in then.
+    # Keep the last entry that is too old: it gives the state at the start of the period.
     first = next((at for at, entry in enumerate(entries) if entry.time >= now - KEPT), len(entries))
     entries = entries[max(0, first - 1) :][-MOST_ENTRIES:]
     while len(pack(entries, ENTRIES)) > MOST_PACKED:

@@ -49,7 +49,7 @@ class Totals:
     )
 
     def advance(self, until: float, rate: Saving | None = None, *, vouched: bool = False) -> None:
-        """Accrues the old rate, and goes on with the new. `vouched` means that the old one surely held."""
+        """Accrues the old rate, for `TRUSTED_FOR` at most unless it is `vouched` for, and sets the new."""
         end = until if vouched else min(until, self.since + TRUSTED_FOR)
         start, old = max(self.since, end - DAYS_KEPT * DAY), self.rate
         while start < end and old != Saving():

@@ -20,7 +20,7 @@ class Resolution:
     buffer: CapacityBuffer
     count: int = 0
     units: Sequence[Placeholder] = ()
-    """Fewer than `count`, if that is more than a plan takes."""
+    """Fewer than `count` if a plan cannot take that many placeholders."""
     template: StoredPodTemplate | None = None
     fault: tuple[str, str] | None = None
     """A reason and a message."""

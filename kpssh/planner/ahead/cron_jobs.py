@@ -31,7 +31,7 @@ def _firing(schedule: str, zone: str, minute: datetime) -> datetime | str | None
 
 
 def next_firing(job: CronJob, after: datetime) -> datetime | str | None:
-    """Text is the reason why that cannot be known."""
+    """The time of the next run, or a string that says why that cannot be known."""
     if job.unreadable:
         return f"it cannot be read ({job.unreadable})"
     return _firing(job.spec.schedule, job.spec.time_zone, after.replace(second=0, microsecond=0))
@@ -61,7 +61,7 @@ class Timetable:
 
     @cached_property
     def _started(self) -> Counter[tuple[str, str]]:
-        """The pods of each Job that have a node, or that the plan sees for themselves."""
+        """How many pods of each Job need no placeholder, because they are bound or pending."""
         return Counter(
             (pod.namespace, pod.labels[_JOB_NAME])
             for pod in self._snapshot.pods
@@ -85,7 +85,7 @@ class Timetable:
         began, last_ended = job.status.last_schedule_time, job.status.last_successful_time
         if len(running) > 1 or not (began and last_ended):
             return False
-        # It may overlap, but the run before ended in time, and this one has not taken much longer yet.
+        # Runs may overlap. Assume they will not if the last ended in time, and this one is not much slower.
         interval = firing - began
         took = last_ended - (began - interval)
         return timedelta() < took < interval and self._snapshot.now - began < 2 * took + GRACE

@@ -119,9 +119,9 @@ def _due(launch: Launch, now: datetime) -> datetime:
 
 
 def _in_time(snapshot: Snapshot, found: Forecast, leads: Leads) -> Forecast:
-    """Drops what it is too early for. A host that is up meanwhile is kept awake, and joins in time.
+    """Defers the launches for jobs that are not due yet. A host that is already up stays up, and joins later.
 
-    A host that the last plan had for a job stays with it, although its lead shrinks once it is measured.
+    A host that the last plan gave to a job is not deferred again if measuring has shortened its lead.
     """
     now, hosts = snapshot.now, {host.name: host for host in snapshot.hosts}
     launches, later, moments = [], [], [found.next_change]

@@ -12,7 +12,7 @@ _MOST_IN_A_PLAN = 10_000
 
 
 def fair_share(counts: Sequence[int]) -> int:
-    """The most placeholders that one object gets, when all want so many. None crowds out the others."""
+    """The cap on one object's placeholders, given how many each wants, so that none crowds out the rest."""
     left = _MOST_IN_A_PLAN
     for served, count in enumerate(sorted(counts)):
         if count > (share := left // (len(counts) - served)):

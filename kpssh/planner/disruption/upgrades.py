@@ -19,7 +19,7 @@ from kpssh.planner.state.snapshot import Snapshot
 def trial_host(snapshot: Snapshot, node_class: SSHNodeClass) -> SSHHost | None:
     """The host that has yet to show that `install` works. None if that is known, or no host could try.
 
-    It is one where the trial runs or has failed, or else a free one, or else one that may soon be free.
+    It prefers a host whose trial is running or has failed, then a free host, then one that may soon be free.
     """
     if (profile := snapshot.profile_of(node_class)) is None or not profile.script("install"):
         return None

@@ -25,7 +25,7 @@ def held_down(host: SSHHost) -> str | None:
 
 
 def held(host: SSHHost, now: datetime) -> str | None:
-    """The same, or a person holds it awake. A request for maintenance outranks `wake` until it is served."""
+    """`held_down`, or a person holds it awake. An open request for maintenance outranks their `wake`."""
     person = host.holds.personal
     is_awake = person and (person.borrows or not due_since(host, None, now))
     return held_down(host) or (f"{person} holds it awake" if is_awake else None)
@@ -58,7 +58,7 @@ class Eligibility:
         )
 
     def postponement(self, host: SSHHost) -> str | None:
-        """What also ends a turn that is still being prepared."""
+        """Why a turn may not begin, and why one that is still being prepared ends."""
         if self._snapshot.pause:
             return str(self._snapshot.pause)
         if host.segment in self._snapshot.dead_segments:

@@ -43,7 +43,7 @@ class Round:
         return next(((host, turn) for host in due if not self.why_waiting(host)), None)
 
     def called_off(self) -> Iterator[tuple[SSHHost, str]]:
-        """The turns that have yet to touch their host, and should not."""
+        """The turns that have not touched their host yet and must end, each with the reason."""
         for host in self._under_way:
             turn = host.turn
             if not (turn and turn.step is MaintenanceStep.PREPARING and turn.node_class == self._class.name):

@@ -36,7 +36,10 @@ def next_opening(node_class: SSHNodeClass, after: datetime) -> datetime | None:
 
 
 def open_since(node_class: SSHNodeClass, now: datetime) -> datetime | None:
-    """Windows that overlap are one, so `* 3 * * *` maintains a host once. One that never closes repeats."""
+    """When the open window began. Windows that overlap count as one, so `* 3 * * *` maintains a host once.
+
+    Only `_MOST_OVERLAPS` windows are joined, so a schedule that never closes still starts new rounds.
+    """
     window, opening = node_class.spec.maintenance, None
     for _ in range(_MOST_OVERLAPS if window else 0):
         assert window
@@ -59,7 +62,7 @@ def requested_at(host: SSHHost, now: datetime) -> datetime | None:
 
 
 def due_since(host: SSHHost, opened: datetime | None, now: datetime) -> datetime | None:
-    """When the round began in which the host has yet to be maintained. `opened` is `open_since`."""
+    """When the current round began, if the host is still due in it. `opened` comes from `open_since`."""
     began = max(filter(None, (opened, requested_at(host, now))), default=None)
     return began if began and last_maintained(host) < began else None
 

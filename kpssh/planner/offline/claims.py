@@ -15,7 +15,7 @@ _DEFAULT_CLASS = [f"storageclass.{each}kubernetes.io/is-default-class" for each 
 
 
 def _default_class(classes: Iterable[StorageClass]) -> str | None:
-    """Kubernetes takes the newest, and then the first by name. One with no age is yet to be made."""
+    """Kubernetes takes the newest, and then the first by name. A class with no creation time is newest."""
 
     def precedence(each: StorageClass) -> tuple[float, str]:
         created = each.metadata.creation_timestamp

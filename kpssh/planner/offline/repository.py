@@ -16,12 +16,12 @@ from kpssh.api.manifests.reading import (
     read_values,
 )
 
-Note = Callable[[str], None]
+Say = Callable[[str], None]
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
 _PATCH_LISTS = ("patches", "patchesStrategicMerge", "patchesJson6902")
 
 
-def read_repository(paths: Iterable[str], note: Note) -> Iterator[Document]:
+def read_repository(paths: Iterable[str], note: Say) -> Iterator[Document]:
     """A file that is named must be a manifest. In a directory, other files are skipped with a note."""
     for given in paths:
         if is_folder(given):
@@ -30,7 +30,7 @@ def read_repository(paths: Iterable[str], note: Note) -> Iterator[Document]:
             yield from read_documents([given])
 
 
-def _read_folder(files: list[Path], note: Note) -> Iterator[Document]:
+def _read_folder(files: list[Path], note: Say) -> Iterator[Document]:
     charts = {each.parent for each in files if each.name == "Chart.yaml"}
     for chart in sorted(charts):
         note(f"{chart}: skipped, since it is a Helm chart; add `-f -`, and pipe `helm template` in")

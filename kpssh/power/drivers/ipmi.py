@@ -101,7 +101,7 @@ class Ipmi(Driver):
 
     def _log_in(self) -> Command:
         host, port = host_and_port(self.spec.address, _PORT)
-        # Given text, the library fails to forget an ended session, and hands it out again.
+        # Pass bytes: with str credentials, pyghmi keeps an ended session and hands it out again.
         user, password = (self.credential(key).encode() for key in ("username", "password"))
         try:
             return Command(host, user, password, port, keepalive=False)
@@ -113,7 +113,7 @@ class Ipmi(Driver):
             ) from None
 
     async def _in_session(self, work: Callable[[Command], T]) -> T:
-        """The login is a step of its own, so that no command follows one that took too long."""
+        """Awaits the login separately, so that a login which has timed out sends no command later."""
         loop = asyncio.get_running_loop()
         session = await loop.run_in_executor(self._thread, self._log_in)
 

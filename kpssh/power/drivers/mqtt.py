@@ -115,7 +115,7 @@ class Mqtt(Batched):
             self._payload(outlet.id, "ON" if on else "OFF"),
         )
         async with self._connected() as client:
-            # At this level of service, the broker keeps no command for a bridge that returns hours later.
+            # At QoS 0, the broker keeps no command for a bridge that returns hours later.
             await client.publish(topic, payload, qos=0)
 
     async def outlets(self) -> dict[str, str]:

@@ -31,7 +31,7 @@ class Preset:
     state: Column | None = None  # where it differs from the command
     grouped: bool = False  # indexed by group and port
     meters: tuple[str, ...] = ()  # columns with the draw; the first that a model has counts
-    scale: float = 1.0  # the watts in their unit
+    scale: float = 1.0  # watts for each unit of a meter's value
     allocation: str | None = None  # a model with no meter shows this column's value as the draw
     labels: str | None = None
     delivery: str | None = None

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from kpssh.power.drivers.forwarding import Interface, TableRow, Tables, outlet_ports
 from kpssh.power.drivers.snmp_presets import Preset
 
-Column = dict[str, int | str]  # by the row's index
-Walk = Callable[[str], Awaitable[Column]]
+Rows = dict[str, int | str]  # one column's values, by the row's index
+Walk = Callable[[str], Awaitable[Rows]]
 
 _VLAN_FORWARDING = "1.3.6.1.2.1.17.7.1.2.2.1"  # dot1qTpFdbEntry, by filtering database and MAC address
 _FORWARDING = "1.3.6.1.2.1.17.4.3.1"  # dot1dTpFdbEntry, by MAC address
@@ -74,7 +74,7 @@ async def read_labels(walk: Walk, preset: Preset) -> dict[str, str]:
     return {outlet: _printable(labels.get(outlet, "")) for outlet in outlets}
 
 
-async def _entities(walk: Walk, *interface_names: Column) -> dict[str, int | None]:
+async def _entities(walk: Walk, *interface_names: Rows) -> dict[str, int | None]:
     """Cisco gives each outlet an entity, which has the name of its interface."""
     entities = {outlet: entity for outlet, entity in (await walk(_OUTLET_ENTITIES)).items() if entity}
     names = await walk(_ENTITY_NAMES) if entities else {}

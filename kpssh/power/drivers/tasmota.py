@@ -1,4 +1,4 @@
-"""Tasmota plugs and relays. Relays count from 1, and `Power0` would switch them all."""
+"""Tasmota plugs and relays. Relays count from 1: outlet 0 is refused, as `Power0` switches them all."""
 
 from contextlib import suppress
 

@@ -33,12 +33,12 @@ from kpssh.ssh.model import Facts
 _CONNECTED, _PROVISIONING = 1, 5
 _ONLY_PASSES_THROUGH = 8
 _SECOND_FACTOR = 499
-# The list of overrides, and in an entry: the number, the power, and what a new entry must carry over.
+# The key of the overrides, then those of an entry: its number, its power, and what a new one must copy.
 _POE_KEYS = ("port_overrides", "port_idx", "poe_mode", "portconf_id")
 _OUTLET_KEYS = ("outlet_overrides", "index", "relay_state", "name")
 _LAG = 75.0  # how long the controller may take to show a write
 # A write replaces the settings of every port, so it must repeat the recent ones that a read may not show yet.
-# Two PowerDevices may name one switch, so this is by MAC address: a lock, and each port's last write.
+# This holds a lock and each port's last write. Its key is the MAC, as two PowerDevices may name one switch.
 _WRITES: defaultdict[str, tuple[asyncio.Lock, dict[str, tuple[object, float]]]] = defaultdict(
     lambda: (asyncio.Lock(), {})
 )

@@ -44,8 +44,7 @@ class Refusal:
 
     @property
     def rank(self) -> int:
-        """Lowest first: lasting refusals, then checks still to make, then waits. So no host is drained in
-        vain."""
+        """Lasting refusals come first, then open checks, then waits, so that no host is drained in vain."""
         return 0 if self.then is None else 1 if not self.parks else 2 if isinstance(self.then, Do) else 3
 
     def decision(self, view: PowerView) -> Decision:
@@ -232,8 +231,7 @@ def it_has_halted(case: Case) -> Refusal | None:
 
 
 def a_cut_with_no_halt_was_asked_for(case: Case) -> Refusal | None:
-    """Allows a cut with no halt only for force-sleep, hardOff, recoverAfter, or a silent host's cycle or
-    wake."""
+    """Only force-sleep, hardOff, recoverAfter, and a cycle or wake of a silent host may cut with no halt."""
     view, seen = case.view, case.seen
     if case.act in (Act.HALT, Act.CUT):
         return None

@@ -85,7 +85,7 @@ def _requested(hold: Hold) -> Goal:
     if hold.request not in REQUESTS:
         return Goal(Aim.HOLD, "BadRequest", f"the power-request annotation takes {', '.join(REQUESTS)}")
     if hold.borrows or hold.owner == MAINTAINER:
-        # This is no `wake`, which would cycle a host that is silent.
+        # The goal carries no request, because a `wake` would cycle a silent host.
         return Goal(Aim.ON, BORROWED, f"it is needed by {hold}", by_person=hold.by_person)
     aim = Aim.ON if hold.request == WAKE else Aim.OFF
     return Goal(

@@ -42,8 +42,11 @@ def against(view: PowerView, reason: str, message: str) -> Refutation:
 
 
 def refuting(view: PowerView, refuted: Refutation) -> dict[str, Any]:
-    """The status fields that record it. A halted host keeps the proof of another outlet: this one may be a
-    typo, and the device can no longer renew that proof."""
+    """The status fields that record a refutation.
+
+    If the spec of a halted host names a new outlet, the old outlet's proof stays. The new one may be a typo,
+    and the device cannot prove the old one again while the host is halted.
+    """
     has_halted = view.status.step in (PowerStep.ASKED, PowerStep.CUTTING)
     return {**({} if has_halted and names_another_outlet(view) else _NO_PROOF), "refuted": refuted}
 

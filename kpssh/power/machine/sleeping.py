@@ -105,7 +105,7 @@ def _not_halted(view: PowerView, goal: Goal, why: Why) -> PowerStatus:
 
 
 def _suspending(view: PowerView, goal: Goal) -> Decision:
-    """No cut follows. It waits for the suspend to finish, as an earlier wake would be lost."""
+    """Waits for the suspend to finish, because a wake sent before then would be lost. No cut follows."""
     if (seen := view.observed()) is None:
         return Do.OBSERVE
     grace = seconds(view.power.halt_grace)
@@ -159,7 +159,8 @@ def _halted(view: PowerView, goal: Goal) -> Decision:
 
 
 def _reads_as_cut(view: PowerView, goal: Goal) -> bool:
-    """An outlet that was named after the halt may be a typo, and the host's own may still be live."""
+    """Whether the outlet reads as off. One that was edited during the halt may be a typo, and counts only
+    for a cycle, a recovery or a forced sleep."""
     is_asked_for = view.status.purpose or goal.request in (CYCLE, FORCE_SLEEP)
     return view.live is False and bool(is_asked_for or not proof.names_another_outlet(view))
 

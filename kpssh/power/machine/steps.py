@@ -99,7 +99,7 @@ def now_off(view: PowerView, why: Why, **changes: Any) -> PowerStatus:
     boot_id = view.host.status.observed_boot_id or view.status.boot_id
     changes = {"switched_outlet": view.status.switched_outlet if view.status.purpose else None} | changes
     if view.status.suspended:
-        changes["request_boot_id"] = None  # it keeps its boot, and whoever resumes it was not outranked
+        changes["request_boot_id"] = None  # the boot id survives, but later logins must count again
     return enter(view, PowerStep.OFF, why, boot_id=boot_id, idle_since=None, **changes)
 
 

@@ -112,8 +112,7 @@ class PowerView:
 
     @property
     def silence(self) -> float:
-        """Seconds for which the host has been silent while its device answered, which shows the network was
-        up."""
+        """Seconds for which the host has been silent while its device answered, so the network was up."""
         if not (self.observation and self.observation.silent and self.sample) or self.device_fault:
             return 0.0
         return self.observation.ended - max(self.timers.presence, self.sample.since)

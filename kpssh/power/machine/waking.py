@@ -64,8 +64,7 @@ def off(view: PowerView, goal: Goal) -> Decision:
 
 
 def _is_owed_power(view: PowerView, goal: Goal) -> bool:
-    """Whether power must return after a cut. An unproved outlet's always does: it may feed another
-    machine."""
+    """Whether power must return after a cut: always on an unproved outlet, which may feed another host."""
     is_held_down = goal.aim is Aim.HOLD or goal.request not in (None, WAKE, CYCLE)
     return not is_held_down or not proof.is_proved(view.host, view.plug)
 

@@ -144,7 +144,7 @@ components:
         application/json:
           schema: {$ref: "#/components/schemas/Outcome"}
     Error:
-      description: 400 bad query, 401 bad token, 404 no such host, 413 body over 4 KiB, 429 too fast, 503 no cluster.
+      description: 400 bad query, 401 bad token, 403 not allowed for this token, 404 no such host, 413 body over 4 KiB, 429 too fast, 503 no cluster.
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}

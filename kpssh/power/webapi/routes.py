@@ -170,8 +170,7 @@ class WebApi:
         for needed in (action, SLEEP) if halt else (action,):
             if needed not in token.actions:
                 raise web.HTTPForbidden(reason=f"token {token.name} may not {needed}")
-        # Read uncached: a stale cache could make the action look like a no-op, and nothing would be
-        # written.
+        # Read uncached: in a stale cache the action could look done already, and nothing would be written.
         host = await self._manager.kube.fresh(host) or host
         if halt:
             hook.check(host, SLEEP)

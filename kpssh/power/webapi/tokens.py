@@ -34,7 +34,7 @@ class Token:
         """A token ends another's hold only if it could have placed it, so CI cannot undo a UPS's `sleep`."""
         held = host.holds.of(HOOK if action in ("park", "unpark") else WEBHOOK)
         if held is None or (held.request == WAKE and action in (SLEEP, FORCE_SLEEP)):
-            return  # nor can it keep the UPS from asking
+            return  # any token's sleep replaces a wake, so that CI cannot block a UPS either
         if held.actor != self.name and (what := held.request or "park") not in self.actions:
             raise Declined(
                 f"{held} has asked for {what} of host {host.name}; token {self.name} cannot end that"

@@ -41,7 +41,7 @@ def is_proved(caches: Caches, host: SSHHost) -> bool:
 
 
 def why_not_yet(caches: Caches, host: SSHHost) -> str | None:
-    """What holds up an adoption, of the things that the probe cannot see."""
+    """Why the host cannot be adopted yet. It checks only what the probe cannot see."""
     node = caches.nodes.get(host.name)
     if why := node and why_not_a_worker(node, caches.pods_by_node[host.name]):
         return f"Node {host.name} is not adopted, because {why}"

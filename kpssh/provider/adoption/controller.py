@@ -1,7 +1,7 @@
 """Keeps each adopted worker that is in service under a NodeClaim, and looks after its Node while it is out.
 
-Its kubelet starts at every boot, with or without a claim. While the Node is cordoned and empty that does no
-harm, and the kubelet is stopped only for a halt.
+A worker's kubelet starts at every boot, with or without a claim. While the Node is cordoned and empty
+that does no harm, and the kubelet is stopped only for a halt.
 """
 
 from kpssh.api import attribution, holds, names, transitions
@@ -106,7 +106,7 @@ class Adoption:
         """Begins an adoption once the probe has shown that the host is the Node's machine."""
         kube, proved = self._manager.kube, is_proved(self._caches, host)
         if host.adopted and host.status.membership and not host.status.claim_ref:
-            # Its Node has gone, so nothing shows that the kubelet which is owed a `leave` is kpssh's to stop.
+            # Give up the `leave` that is owed: with its Node gone, nothing shows that the kubelet is ours.
             await update_status(
                 kube, host, lambda now: None if now.status.claim_ref else transitions.detach(now)
             )

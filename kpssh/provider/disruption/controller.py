@@ -45,7 +45,7 @@ _REMEMBERED = 8
 _PASS = "pass"
 
 
-def _search(view: DisruptionView) -> Iterator[Finding]:
+def _findings(view: DisruptionView) -> Iterator[Finding]:
     yield from needed_elsewhere(view)
     yield from drifted_nodes(view)
     yield from Consolidation(view).search()
@@ -120,15 +120,15 @@ class DisruptionController:
         }
         self._silent = {name: until for name, until in self._silent.items() if until > snapshot.now}
         underway = {each.name for command, _, _ in self._running.values() for each in command.candidates}
-        known = (
-            dict(self._conditions.pod_events),
-            self._awaited,
-            underway,
-            dict(self._silent),
-            self._flapping.flap_backoffs,
-            self._provisioner.forecast.seated,
+        memory = LeaderMemory(
+            pod_events=dict(self._conditions.pod_events),
+            awaited=self._awaited,
+            underway=underway,
+            silent=dict(self._silent),
+            flap_backoffs=self._flapping.flap_backoffs,
+            placeholders=self._provisioner.forecast.seated,
         )
-        return DisruptionView(snapshot, LeaderMemory(*known), self._manager.caches.pods_by_node.copy())
+        return DisruptionView(snapshot, memory, self._manager.caches.pods_by_node.copy())
 
     async def planned_view(self) -> DisruptionView:
         """A view taken after the provisioner has planned. A new node looks empty until its pods land."""
@@ -173,7 +173,7 @@ class DisruptionController:
         await self._give_way()
         started = time.thread_time()
         view = self._view()
-        findings, took = _search(view), time.thread_time() - started
+        findings, took = _findings(view), time.thread_time() - started
         wakes: Sequence[Launch] = ()
 
         def advance() -> tuple[list[Finding], float]:

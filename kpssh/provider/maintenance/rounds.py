@@ -54,7 +54,7 @@ class Rounds:
             await self._record_schedule(node_class)
             if self._has_work(node_class, now):
                 delays.append(0 if await self._advance(node_class) else _LOOK_AGAIN)
-        # A request's time is by another machine's reading of the cluster's clock, and may be a moment ahead.
+        # Another machine stamps a request, so its time may still be a moment in the future.
         asked = any(_is_ahead(host, now) for host in caches.hosts)
         openings = (next_opening(each, now) for each in caches.classes)
         return soonest(*delays, seconds_until(*openings), _LOOK_AGAIN if asked else None)

@@ -265,7 +265,7 @@ class _Attempt:
             reason = memory.reason_for(why)
             edition = self._profile.edition(self._class) if self._profile and self._class else ""
             failure = MaintenanceFailure(reason=reason, message=str(why), time=utcnow(), edition=edition)
-            # What an earlier turn left half done is still so, if this one never began.
+            # A turn that never began keeps the earlier failure's reason, because it has mended nothing.
             earlier = host.maintenance_failure
             changes = {
                 "failure": failure.but(reason=earlier.reason)

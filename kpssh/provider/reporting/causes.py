@@ -51,7 +51,7 @@ def shortened(text: str, longest: int) -> str:
 
 
 def following(last: Entry | None, entry: Entry) -> Entry:
-    """The entry, as it reads after the one before it."""
+    """Corrects an entry in the light of the one before it."""
     if last is None:
         return entry
     # A host passes through these two on its way back to the pool, until it is probed.
@@ -110,7 +110,7 @@ def _why_switched(host: SSHHost, now: datetime) -> str:
             if cron.is_open(window.schedule, span(window.duration), now, window.time_zone):
                 return f"its window `{window.schedule}` is open, for {window.duration}"
     request = host.holds.request
-    # While it drains, the message tells of the drain.
+    # During the drain, the status message describes the drain and not the request.
     if request and status.reason in ("Draining", "Parking", "Leaving"):
         return f"{request.request} was requested by {request}"
     return status.message

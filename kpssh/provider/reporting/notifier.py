@@ -43,7 +43,7 @@ class Notifier:
         self._differs_since: dict[str, float] = {}
         self._zombies: set[str] = set()
         self._next_message = 0.0
-        # By the URL's place in the Secret, since a queue logs its keys.
+        # Keyed by the URL's position in the Secret, because a queue logs its keys and a URL is secret.
         self._unsent: dict[int, deque[tuple[str, str, bool]]] = {}
         self._failures: dict[int, int] = {}
 
@@ -81,7 +81,7 @@ class Notifier:
         is_due = ended or self._zombies or any(now - since[each] >= BEGINS_AFTER for each in new)
         if not is_due or now < self._next_message:
             return LOOK_EVERY
-        # The faults of one storm are found over half a minute, so younger ones go along.
+        # Faults with one cause are found over half a minute, so include younger ones in the same message.
         begun = {subject: text for subject, text in new.items() if now - since[subject] >= LOOK_EVERY}
         told, zombies = (self._told | begun.keys()) - set(ended), sorted(self._zombies)
         with suppress(NotFound):  # without the CRD a new leader repeats a fault, which is better than silence

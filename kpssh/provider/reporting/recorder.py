@@ -36,7 +36,7 @@ class _Unwritten:
     last: Entry | None = None
     rate: Saving | None = None
     began: float | None = None
-    """Until the first write: when the state began that this leader found, if the status tells."""
+    """When the host entered the state in which this leader found it, if the status says."""
     is_first: bool = True
     totals_due: float = 0
 

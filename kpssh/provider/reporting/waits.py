@@ -14,7 +14,7 @@ from kpssh.planner.maintenance.windows import overdue_since
 from kpssh.planner.state.snapshot import Snapshot
 from kpssh.planner.waiting import pods_by_pool
 
-# Most pods have a host by then, so a burst costs a scrape nothing.
+# Shorter waits are not reported. Most pods have a host by then, so a burst does not slow a scrape.
 _SHORTEST_WAIT = 30
 
 
