@@ -9,6 +9,7 @@ from kpssh.api.base import Json
 from kpssh.api.power import PowerDeviceSpec
 from kpssh.api.values.clock import monotonic
 from kpssh.power.drivers import forwarding
+from kpssh.power.drivers.address import mac_bytes
 from kpssh.power.drivers.base import (
     AccessDenied,
     Batched,
@@ -32,22 +33,21 @@ from kpssh.ssh.model import Facts
 _CONNECTED, _PROVISIONING = 1, 5
 _ONLY_PASSES_THROUGH = 8
 _SECOND_FACTOR = 499
-# The list of overrides, and in an entry: the number, the power, and what a new entry must carry over.
+# The key of the overrides, then those of an entry: its number, its power, and what a new one must copy.
 _POE_KEYS = ("port_overrides", "port_idx", "poe_mode", "portconf_id")
 _OUTLET_KEYS = ("outlet_overrides", "index", "relay_state", "name")
 _LAG = 75.0  # how long the controller may take to show a write
 # A write replaces the settings of every port, so it must repeat the recent ones that a read may not show yet.
-# Two PowerDevices may name one switch, so this is by MAC address: a lock, and each port's last write.
+# This holds a lock and each port's last write. Its key is the MAC, as two PowerDevices may name one switch.
 _WRITES: defaultdict[str, tuple[asyncio.Lock, dict[str, tuple[object, float]]]] = defaultdict(
     lambda: (asyncio.Lock(), {})
 )
 
 
 def _mac(spec: PowerDeviceSpec) -> str:
-    digits = re.sub(r"[-:.]", "", spec.options.get("device", ""))
-    if not re.fullmatch(r"[0-9A-Fa-f]{12}", digits):
+    if not (mac := mac_bytes(spec.options.get("device", ""))):
         raise Misconfigured("driver unifi needs the option device, with the MAC address of the switch or PDU")
-    return bytes.fromhex(digits).hex(":")
+    return mac.hex(":")
 
 
 def _ports(device: Json) -> dict[str, Json]:

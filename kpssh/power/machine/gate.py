@@ -11,7 +11,7 @@ from enum import Enum, auto
 from kpssh.api.holds import CYCLE, FORCE_SLEEP, WAKE, WEBHOOK
 from kpssh.api.host import ZOMBIE, HostState
 from kpssh.api.maintenance import UPDATE_FAILED
-from kpssh.api.power import PowerState, PowerStep, Purpose
+from kpssh.api.power import CHECKING, PowerState, PowerStep, Purpose
 from kpssh.api.values.duration import seconds
 from kpssh.fleet.observation import Observation, Presence
 from kpssh.power.machine import neighbours, proof
@@ -44,8 +44,7 @@ class Refusal:
 
     @property
     def rank(self) -> int:
-        """Lowest first: lasting refusals, then checks still to make, then waits. So no host is drained in
-        vain."""
+        """Lasting refusals come first, then open checks, then waits, so that no host is drained in vain."""
         return 0 if self.then is None else 1 if not self.parks else 2 if isinstance(self.then, Do) else 3
 
     def decision(self, view: PowerView) -> Decision:
@@ -92,7 +91,7 @@ def refusal(act: Act, view: PowerView, goal: Goal) -> Refusal | None:
     return min(found, key=lambda each: each.rank, default=None)
 
 
-_STALE = Refusal("Checking", "it has to be observed again", Do.OBSERVE)
+_STALE = Refusal(CHECKING, "it has to be observed again", Do.OBSERVE)
 
 
 def it_is_the_same_machine(case: Case) -> Refusal | None:
@@ -232,8 +231,7 @@ def it_has_halted(case: Case) -> Refusal | None:
 
 
 def a_cut_with_no_halt_was_asked_for(case: Case) -> Refusal | None:
-    """Allows a cut with no halt only for force-sleep, hardOff, recoverAfter, or a silent host's cycle or
-    wake."""
+    """Only force-sleep, hardOff, recoverAfter, and a cycle or wake of a silent host may cut with no halt."""
     view, seen = case.view, case.seen
     if case.act in (Act.HALT, Act.CUT):
         return None
@@ -300,7 +298,7 @@ def the_device_was_asked_whose_outlet_it_is(case: Case) -> Refusal | None:
     has_recovered = isinstance(evidence, Fault) and view.sample and view.timers.evidence < view.sample.since
     is_stale = predates_silence or has_recovered or not view.is_recent(view.timers.evidence, lasts)
     if evidence is None or is_stale:
-        return Refusal("Checking", "the device has to be asked again", Do.IDENTIFY)
+        return Refusal(CHECKING, "the device has to be asked again", Do.IDENTIFY)
     if isinstance(evidence, Fault) and not case.forced:
         return Refusal(evidence.reason, evidence.message, case.patience, fault_state(view))
     return None

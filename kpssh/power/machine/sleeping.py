@@ -18,6 +18,7 @@ from kpssh.power.machine.steps import (
     Do,
     Wait,
     Why,
+    awaiting_retry,
     back_in_pool,
     count_failure,
     enter,
@@ -104,7 +105,7 @@ def _not_halted(view: PowerView, goal: Goal, why: Why) -> PowerStatus:
 
 
 def _suspending(view: PowerView, goal: Goal) -> Decision:
-    """No cut follows. It waits for the suspend to finish, as an earlier wake would be lost."""
+    """Waits for the suspend to finish, because a wake sent before then would be lost. No cut follows."""
     if (seen := view.observed()) is None:
         return Do.OBSERVE
     grace = seconds(view.power.halt_grace)
@@ -158,7 +159,8 @@ def _halted(view: PowerView, goal: Goal) -> Decision:
 
 
 def _reads_as_cut(view: PowerView, goal: Goal) -> bool:
-    """An outlet that was named after the halt may be a typo, and the host's own may still be live."""
+    """Whether the outlet reads as off. One that was edited during the halt may be a typo, and counts only
+    for a cycle, a recovery or a forced sleep."""
     is_asked_for = view.status.purpose or goal.request in (CYCLE, FORCE_SLEEP)
     return view.live is False and bool(is_asked_for or not proof.names_another_outlet(view))
 
@@ -188,15 +190,12 @@ def cutting(view: PowerView, goal: Goal) -> Decision:
         # Never cut an unproved outlet twice: it may feed another machine, even the API server's.
         return enter(view, PowerStep.SWITCHING, why)
     if attempt and attempt.fault and (left := attempt.ended + max(LATE, delay(attempt.count)) - view.now) > 0:
-        again = Wait(min(left, FRESH if view.now - attempt.ended < LATE else view.poll))
-        return show(
-            view, attempt.fault, again if view.was_read(again.seconds or 0) else Do.READ, PowerState.FAILED
-        )
+        return awaiting_retry(view, attempt.fault, attempt.ended, left)
     if (seen := view.observed(view.poll)) is None:
         return Do.OBSERVE
     if status.step is PowerStep.CUTTING and seen.facts and not view.verdict.conflict:
         failure = count_failure(view, status.sleep_failure, RESTARTED)
-        return _spared(view, goal, RESTARTED, sleep_failure=failure)
+        return _spared(view, RESTARTED, sleep_failure=failure)
     if (refusal := gate.refusal(gate.act_of(view), view, goal)) is None:
         if goal.request != CYCLE or status.purpose or proof.is_proved(view.host, view.plug):
             return Do.CUT
@@ -206,10 +205,10 @@ def cutting(view: PowerView, goal: Goal) -> Decision:
         return refusal.decision(view)
     if status.step is PowerStep.CUTTING and (not status.purpose or proof.is_proved(view.host, view.plug)):
         return refusal.decision(view)  # it has halted, so it must still be cut
-    return _spared(view, goal, refusal)
+    return _spared(view, refusal)
 
 
-def _spared(view: PowerView, goal: Goal, why: Why, **changes: Any) -> PowerStatus:
+def _spared(view: PowerView, why: Why, **changes: Any) -> PowerStatus:
     if view.attempt or view.resumed:
         message = "its cut was called off, and it stays out of the pool in case the device still obeys it"
         return enter(view, PowerStep.SPARED, Fault(why.reason, message), **changes)

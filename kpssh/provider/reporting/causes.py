@@ -41,13 +41,17 @@ def entry_for(
         cause = (host.status.wanted and _for_pods(pods)) or _why_switched(host, now)
     else:
         cause = _why_switched(host, now) if phase in (HostPhase.HALTING, HostPhase.ASLEEP) else ""
-    half = _LONGEST // 2
-    cause = cause if len(cause) <= _LONGEST else f"{cause[:half]} … {cause[-half:]}"
-    return Entry(round(now.timestamp(), 3), phase, reason, cause)
+    return Entry(round(now.timestamp(), 3), phase, reason, shortened(cause, _LONGEST))
+
+
+def shortened(text: str, longest: int) -> str:
+    """Cuts out the middle: the start says what failed, and the end holds a script's last output."""
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[:half]} … {text[-half:]}"
 
 
 def following(last: Entry | None, entry: Entry) -> Entry:
-    """The entry, as it reads after the one before it."""
+    """Corrects an entry in the light of the one before it."""
     if last is None:
         return entry
     # A host passes through these two on its way back to the pool, until it is probed.
@@ -106,7 +110,7 @@ def _why_switched(host: SSHHost, now: datetime) -> str:
             if cron.is_open(window.schedule, span(window.duration), now, window.time_zone):
                 return f"its window `{window.schedule}` is open, for {window.duration}"
     request = host.holds.request
-    # While it drains, the message tells of the drain.
+    # During the drain, the status message describes the drain and not the request.
     if request and status.reason in ("Draining", "Parking", "Leaving"):
         return f"{request.request} was requested by {request}"
     return status.message
