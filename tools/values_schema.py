@@ -50,6 +50,7 @@ def values_schema() -> Json:
     webhook = closed(secretName=TEXT, service=closed(enabled=FLAG, type=kinds, port=PORT, annotations=TEXTS))
     processes = dict.fromkeys(("probe", "provider", "reaper"), process)
     processes["power"] = process | {"enabled": FLAG, "hostNetwork": FLAG, "webhook": webhook}
+    processes["run"] = process | {"enabled": FLAG}
     account = closed(create=FLAG, name=TEXT, annotations=TEXTS)
     segment = closed(**shared, **{name: closed(**keys) for name, keys in processes.items()})
     inward, outward = closed(**{"from": OBJECTS}), closed(to=OBJECTS, ports=OBJECTS)

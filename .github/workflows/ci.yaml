@@ -17,5 +17,6 @@ jobs:
       - uses: actions/checkout@v7
         with:
           persist-credentials: false
+          fetch-depth: 0 # the upgrade test takes the last release from the history
       # The lab's real hosts are namespaces and cgroups, which need root.
       - run: sudo --set-home .ci/run

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image and the chart. The repository's settings say where:
+# A tag such as v0.2.0 publishes the image and the chart. The repository's settings say where:
 #   variable REGISTRY                        the registry's host
 #   secrets REGISTRY_USER, REGISTRY_TOKEN    not needed for GitHub's own registry
 name: Release

@@ -91,6 +91,16 @@ power:
       port: 8082
       annotations: {}
 
+# For a small cluster: all four processes in one pod, as `kpssh run` has them, on half the memory. The pod has one
+# account with the rights of all four. It takes their values, except replicas, resources and serviceAccount.
+run:
+  enabled: false
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  serviceAccount: {create: true, name: "", annotations: {}}
+
 # Another set of processes for each network that the first cannot reach. They share its accounts.
 segments: {}
 #  barn:
@@ -135,7 +145,7 @@ hooks:
 
 # A fleet, by name. example-values.yaml is a whole one, and example-adoption.yaml adopts running workers.
 fleet:
-  # Shipped profiles to install: `kpssh profile list`. Keep one until no host is joined through it.
+  # Shipped profiles to install: `kpssh profile show`. Keep one until no host is joined through it.
   # They are unsigned, and Helm would undo a signature: for Verified hosts, put a signed one in ownProfiles.
   profiles: []
   # For every object of the fleet. One of ownProfiles, classes or pools also takes `labels` and `annotations`.
@@ -198,13 +208,17 @@ networkPolicy:
   hosts:
     to: []
     ports: [{port: 22}]
-  # For the power process alone: SNMP, Wake-on-LAN, plugs and Home Assistant.
+  # For the power process alone: SNMP, Wake-on-LAN, IPMI, HTTP, Home Assistant, UniFi and MQTT.
   devices:
     to: []
     ports:
       - {port: 161, protocol: UDP}
       - {port: 9, protocol: UDP}
+      - {port: 623, protocol: UDP}
       - {port: 80}
       - {port: 443}
       - {port: 8123}
+      - {port: 8443}
+      - {port: 1883}
+      - {port: 8883}
   extraEgress: []

@@ -54,7 +54,7 @@ def adoption_verdict(host: SSHHost, facts: Facts, node: Node | None) -> Adoption
 
 def _why_not_its_machine(host: SSHHost, facts: Facts, node: Node) -> str | None:
     if facts.boot_id is None:
-        return f"its shim reports no boot id; run `kpssh host harden {host.name}` again"
+        return "its shim reports no boot id; run the script of `kpssh host harden` there again"
     if facts.boot_id != node.boot_id:
         return (
             f"{host.spec.address} leads to a different machine ({facts.hostname}), whose boot id is not the "

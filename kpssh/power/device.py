@@ -263,7 +263,8 @@ class DeviceClient:
         try:
             async with asyncio.timeout(timeout) as self._deadline:
                 result = await call()
-            self._refusals = 0
+            if self._driver:  # building or closing a driver is no login
+                self._refusals = 0
             return result
         except LoginRefused as error:
             self._refusals += 1
@@ -320,9 +321,10 @@ class DeviceClient:
         return driver
 
     async def _close(self, driver: Driver) -> None:
-        self._refused = None
+        refused, self._refused = self._refused, None
         with suppress(DeviceError):
             await self._call(driver.close, CLOSE_TIMEOUT)
+        self._refused = refused
 
     def _fault(self, error: DeviceError) -> Fault:
         # A third-party driver may quote credentials in its errors, so redact them.

@@ -117,7 +117,9 @@ def _with_facts(host: SSHHost, facts: Facts, now: datetime) -> HostStatus:
         learned=host.status.learned if host.status.observed_capacity in (None, quantities(found)) else None,
     )
     if host.spec.exec_mode == "Verified" and facts.reboot_required is None:
-        message = f"its shim cannot run `fetch` or `maintain`; run `kpssh host harden {host.name}` again"
+        message = (
+            "its shim cannot run `fetch` or `maintain`; run the script of `kpssh host harden` there again"
+        )
         status = status.with_condition(SHIM_OUTDATED, True, now, message=message)
     else:
         status = status.without_condition(SHIM_OUTDATED)

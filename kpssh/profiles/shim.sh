@@ -346,9 +346,9 @@ print_login_stamp() {
 }
 
 probe() {
-  extra='' memory='' swap=0 cgroup=0 stopping=0 reboot=0
+  extra='' memory='' cgroup=0 stopping=0 reboot=0
   while read -r key value _; do
-    case $key in MemTotal:) memory=$value ;; SwapTotal:) swap=$value && break ;; esac
+    case $key in MemTotal:) memory=$value && break ;; esac
   done </proc/meminfo
   read -r boot </proc/sys/kernel/random/boot_id
   read -r host </proc/sys/kernel/hostname
@@ -365,7 +365,7 @@ probe() {
   # One write, so that it is one packet. `extra` holds a line in each word.
   # shellcheck disable=SC2086
   value=$(printf '%s\n' "$(nproc)" "$memory" "$(uname -m)" "$state" $extra "boot_id=$boot" \
-    "hostname=$host" "memory_cgroup=$cgroup" "swap=$((swap > 0))" "stopping=$stopping" "reboot_required=$reboot" \
+    "hostname=$host" "memory_cgroup=$cgroup" "stopping=$stopping" "reboot_required=$reboot" \
     "disk=$(($(stat -f -c '%b * %S' /var/lib 2>/dev/null || echo 0)))" "clock=$(date +%s)" "$more")
   printf '%s%s\n' "$1" "$value"
 }

@@ -68,7 +68,6 @@ def parse_facts(output: bytes, fingerprint: str) -> Facts:
         uptime=None if uptime is None else uptime / 100,
         stopping=flag("stopping"),
         reboot_required=flag("reboot_required"),
-        swap=flag("swap"),
         disk=number("disk") or None,
         hostname=extra.get("hostname"),
         login_stamp=number("login_stamp"),

@@ -112,7 +112,6 @@ class Facts:
     uptime: float | None = None  # seconds since its init process started
     stopping: bool | None = None  # a shutdown is under way
     reboot_required: bool | None = None  # a shim that does not say also lacks `fetch` and `maintain`
-    swap: bool | None = None
     disk: int | None = None  # bytes of the file system under /var/lib
     hostname: str | None = None
     login_stamp: int | None = None  # changes with the files that decide who may log in

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kpssh.lab import Lab
+from tests.support import image
 from tests.support.chart import beyond_rights
 from tests.support.cluster import Cluster
 from tests.support.release import Release
@@ -55,3 +56,10 @@ def release(cluster, tmp_path):
     yield release
     print(release.logs()[-20_000:])
     release.remove()
+
+
+@pytest.fixture(scope="session")
+def archive(tmp_path_factory):
+    """KPSSH_TEST_IMAGE names an archive that was built before, to spare a rerun the build."""
+    built = os.environ.get("KPSSH_TEST_IMAGE")
+    return Path(built) if built else image.build(tmp_path_factory.mktemp("image"))

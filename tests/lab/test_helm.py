@@ -1,9 +1,7 @@
 """The real `helm install`: the image, the chart's own pods, and their own rights."""
 
 import json
-import os
 import zipfile
-from pathlib import Path
 
 import pytest
 import yaml
@@ -16,8 +14,7 @@ from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerDevice
 from kpssh.api.profile import SSHJoinProfile
-from kpssh.lab import byhand, manifests
-from tests.support import image
+from kpssh.lab import byhand
 from tests.support.alerts import Recording
 from tests.support.api import eventually
 from tests.support.chart import CHART, PROCESSES, load, metrics_used
@@ -25,50 +22,13 @@ from tests.support.cluster import merged
 from tests.support.commands import Commands
 from tests.support.kubeadm_workers import DATA, WORKERS, kubeadm_workers
 from tests.support.power import Rack
-from tests.support.release import NAMESPACE
+from tests.support.release import NAMESPACE, fleet_values
 from tests.support.scenes import FROZEN
 from tests.support.workers import wait_in_service
 
 KARPENTER_CRDS = ("nodepools.karpenter.sh", "nodeclaims.karpenter.sh")
 HOSTS_CRD = f"sshhosts.{names.GROUP}"
 SUFFIXES = {"counter": ["_total"], "histogram": ["_bucket", "_sum", "_count"]}
-
-
-@pytest.fixture(scope="session")
-def archive(tmp_path_factory):
-    """KPSSH_TEST_IMAGE names an archive that was built before, to spare a rerun the build."""
-    built = os.environ.get("KPSSH_TEST_IMAGE")
-    return Path(built) if built else image.build(tmp_path_factory.mktemp("image"))
-
-
-def fleet_values(lab, switch):
-    """host-1 sleeps while it is not needed, and host-2 stays on."""
-    _, device = switch.manifests()
-    with switch.state() as state:
-        community = state["community"]
-    power = switch.plug("host-1") | {"policy": "OnDemand", "idleAfter": "2s", "haltGrace": "1s"}
-    return {
-        "profiles": [manifests.PROFILE],
-        "classes": {"lab": manifests.node_class()["spec"]},
-        "pools": {
-            "lab": merged(manifests.node_pool()["spec"], {"disruption": {"consolidateAfter": "1s"}}),
-            "dropped": {"limits": {"cpu": "0"}},
-        },
-        "hostDefaults": {
-            "user": "kpssh",
-            "sshKeySecretRef": {"name": "own-key"},
-            "capacity": {"cpu": "1", "memory": "2Gi"},
-        },
-        "hosts": {
-            "host-1": {"address": lab.machine("host-1").address, "class": "sleeper", "power": power},
-            "host-2": {"address": lab.machine("host-2").address, "class": "awake"},
-        },
-        "powerDevices": {device["metadata"]["name"]: device["spec"] | {"secretRef": {"name": "own-switch"}}},
-        "secrets": {
-            "own-key": {"privateKey": lab.site.ssh_key.read_text()},
-            "own-switch": {"community": community},
-        },
-    }
 
 
 def make_zombie(lab, host):

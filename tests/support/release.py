@@ -26,6 +26,36 @@ KINDS = (
 )
 
 
+def fleet_values(lab, switch):
+    """host-1 sleeps while it is not needed, and host-2 stays on."""
+    _, device = switch.manifests()
+    with switch.state() as state:
+        community = state["community"]
+    power = switch.plug("host-1") | {"policy": "OnDemand", "idleAfter": "2s", "haltGrace": "1s"}
+    return {
+        "profiles": [manifests.PROFILE],
+        "classes": {"lab": manifests.node_class()["spec"]},
+        "pools": {
+            "lab": merged(manifests.node_pool()["spec"], {"disruption": {"consolidateAfter": "1s"}}),
+            "dropped": {"limits": {"cpu": "0"}},
+        },
+        "hostDefaults": {
+            "user": "kpssh",
+            "sshKeySecretRef": {"name": "own-key"},
+            "capacity": {"cpu": "1", "memory": "2Gi"},
+        },
+        "hosts": {
+            "host-1": {"address": lab.machine("host-1").address, "class": "sleeper", "power": power},
+            "host-2": {"address": lab.machine("host-2").address, "class": "awake"},
+        },
+        "powerDevices": {device["metadata"]["name"]: device["spec"] | {"secretRef": {"name": "own-switch"}}},
+        "secrets": {
+            "own-key": {"privateKey": lab.site.ssh_key.read_text()},
+            "own-switch": {"community": community},
+        },
+    }
+
+
 class Release:
     def __init__(self, cluster, home):
         self.cluster, self.lab, self._home = cluster, cluster.lab, home
@@ -41,10 +71,10 @@ class Release:
         environment = {**homes, "KUBECACHEDIR": str(self._home / "kube")}
         return self.lab.run(["helm", *args, f"--namespace={NAMESPACE}"], environment, **options)
 
-    def helm(self, verb, *flags, **values):
+    def helm(self, verb, *flags, chart=CHART, **values):
         """`install` or `upgrade`. Keywords change the values. Returns what Helm printed."""
         self.values = merged(self.values, values)
-        argv = (verb, "kpssh", CHART, "--values=-", "--timeout=150s", *flags)
+        argv = (verb, "kpssh", chart, "--values=-", "--timeout=150s", *flags)
         result = self.run(*argv, input=json.dumps(self.values))
         assert result.returncode == 0, result.stderr
         return result.stdout
@@ -59,8 +89,11 @@ class Release:
         self.node = host
         byhand.join(self.lab, host)
         self.lab.start_kube_proxy(host)
+        self.load(archive)
+
+    def load(self, archive):
         with archive.open("rb") as content:
-            self.lab.sh(host, "ctr -n k8s.io images import -", stdin=content)
+            self.lab.sh(self.node, "ctr -n k8s.io images import -", stdin=content)
 
     def make_bare(self):
         """No CRDs and no bootstrap RBAC, and a namespace that takes only restricted pods."""
@@ -120,9 +153,9 @@ class Release:
         url = collection("discovery.k8s.io/v1", "EndpointSlice", NAMESPACE)
         slices = self.cluster.request("GET", url, labelSelector="kubernetes.io/service-name=kpssh-metrics")
         targets = [
-            f"http://{endpoint['addresses'][0]}:{each['ports'][0]['port']}/metrics"
+            f"http://{endpoint['addresses'][0]}:{port['port']}/metrics"
             for each in slices["items"]
-            if each["ports"]
+            for port in each["ports"] or ()
             for endpoint in each["endpoints"]
         ]
         return list(text_string_to_metric_families(self.lab.sh(self.node, ["curl", "-fsS", *targets])))
@@ -145,7 +178,7 @@ class Release:
         self.lab.kubectl("label", "namespace", NAMESPACE, f"{ENFORCE}-")
         if self.node:
             self.lab.reset_host(self.node)
-            self.restore_crds()
+        self.restore_crds()
         eventually(
             lambda: (
                 not self.lab.kubectl("delete", "pods", "-n", NAMESPACE, "--all", *at_once).count("deleted")

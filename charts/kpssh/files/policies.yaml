@@ -1,5 +1,5 @@
 # RBAC cannot say "only bootstrap tokens" or "only its own Nodes". These hold for kpssh's accounts alone.
-# The chart replaces PROVIDER with the provider's account.
+# The chart replaces PROVIDERS with the accounts that run a provider.
 
 tokens:
   matchConstraints:
@@ -38,7 +38,7 @@ nodes:
     # The provider marks a Node to register or adopt it. The reaper marks a zombie that it knows by its providerID.
     - name: taken
       expression: >-
-        (request.userInfo.username == 'PROVIDER' || variables.providerID != '') && object != null &&
+        (request.userInfo.username in PROVIDERS || variables.providerID != '') && object != null &&
         'karpenter.dklesev.github.io/host' in object.metadata.?annotations.orValue({})
     # relieveAbove steers evicted pods away from any overloaded Node, with one soft taint.
     - name: steers

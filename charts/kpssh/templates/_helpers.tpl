@@ -42,28 +42,42 @@ metadata:
 {{- (get .root.Values .process).serviceAccount.name | default (printf "%s-%s" (include "kpssh.name" .root) .process) -}}
 {{- end }}
 
-{{/* The values of one pod, from the general to the specific. Takes root, process and segment. */}}
+{{/*
+The values of one pod, from the general to the specific. Takes root, process and segment.
+`run` also gets the values of the four processes, except those that it has defaults for.
+*/}}
 {{- define "kpssh.config" -}}
 {{- $values := .root.Values -}}
 {{- $segment := get $values.segments .segment | default dict -}}
 {{- $config := dict -}}
-{{- range list (omit $values "fleet" "segments" "global" "extraObjects") (get $values .process) $segment (get $segment .process) -}}
-{{- $config = mergeOverwrite $config (omit (deepCopy (. | default dict)) "probe" "provider" "reaper" "power") -}}
+{{- range $level := list (omit $values "fleet" "segments" "global" "extraObjects") $segment -}}
+{{- $config = mergeOverwrite $config (omit (deepCopy $level) "probe" "provider" "reaper" "power" "run") -}}
+{{- range ternary (list "probe" "provider" "reaper" "power") list (eq $.process "run") -}}
+{{- $own := deepCopy (get $level . | default dict) -}}
+{{- $config = mergeOverwrite $config (omit $own "enabled" "replicas" "resources" "serviceAccount") -}}
+{{- end -}}
+{{- $config = mergeOverwrite $config (deepCopy (get $level $.process | default dict)) -}}
 {{- end -}}
 {{- toJson $config -}}
 {{- end }}
 
-{{/* A JSON list of {name, process, segment, selector, config}, one for each Deployment. */}}
+{{/* A JSON list of {name, process, runs, segment, selector, config}, one for each Deployment. */}}
 {{- define "kpssh.deployments" -}}
 {{- $all := list -}}
 {{- range $segment := prepend (keys .Values.segments | sortAlpha) "" -}}
-{{- range $process := list "probe" "provider" "reaper" "power" -}}
+{{- $four := list "probe" "provider" "reaper" "power" -}}
+{{- $together := (include "kpssh.config" (dict "root" $ "process" "run" "segment" $segment) | fromJson).enabled -}}
+{{- if and $together (not (include "kpssh.config" (dict "root" $ "process" "power" "segment" $segment) | fromJson).enabled) -}}
+{{- fail "run.enabled starts all four processes, so it cannot go with power.enabled=false; change one of the two" -}}
+{{- end -}}
+{{- range $process := ternary (list "run") $four $together -}}
+{{- $runs := ternary $four (list $process) $together -}}
 {{- $config := include "kpssh.config" (dict "root" $ "process" $process "segment" $segment) | fromJson -}}
 {{- if or (ne $process "power") $config.enabled -}}
 {{- $name := list (include "kpssh.name" $) $segment $process | compact | join "-" -}}
 {{- $selector := dict "app.kubernetes.io/component" $process "karpenter.dklesev.github.io/segment" $segment -}}
 {{- $selector = merge $selector (include "kpssh.selector" $ | fromYaml) -}}
-{{- $all = append $all (dict "name" $name "process" $process "segment" $segment "selector" $selector "config" $config) -}}
+{{- $all = append $all (dict "name" $name "process" $process "runs" $runs "segment" $segment "selector" $selector "config" $config) -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}
@@ -75,6 +89,12 @@ metadata:
 {{- $all := list -}}
 {{- range include "kpssh.deployments" . | fromJsonArray }}{{ $all = append $all .process }}{{ end -}}
 {{- uniq $all | toJson -}}
+{{- end }}
+
+{{/* A JSON list of the names of the metrics ports. The pod of `run` has one for each process. */}}
+{{- define "kpssh.metricsPorts" -}}
+{{- $hasRun := has "run" (include "kpssh.processes" . | fromJsonArray) -}}
+{{- ternary (list "metrics" "metrics-2" "metrics-3" "metrics-4") (list "metrics") $hasRun | toJson -}}
 {{- end }}
 
 {{/*

@@ -5,9 +5,9 @@
 
 {{- /* One provider plans for the whole cluster; another role does the host work of each segment. */}}
 {{- $roles := list (list "provider" "") }}
-{{- range include "kpssh.deployments" $ | fromJsonArray }}
-{{- if .config.replicas }}
-{{- $roles = append $roles (list (replace "provider" "provider-hosts" .process) .segment) }}
+{{- range $deployment := include "kpssh.deployments" $ | fromJsonArray }}
+{{- range ternary .runs list (not (empty .config.replicas)) }}
+{{- $roles = append $roles (list (replace "provider" "provider-hosts" .) $deployment.segment) }}
 {{- end }}
 {{- end }}
 

@@ -1,10 +1,11 @@
 {{- range include "kpssh.deployments" . | fromJsonArray }}
 {{- $config := .config }}
 {{- $env := dict "METRICS_PORT" $config.ports.metrics "HEALTH_PROBE_PORT" $config.ports.health }}
+{{- if eq .process "run" }}{{ $_ := set $env "BIND_ADDRESS" "*" }}{{ end }}
 {{- range $key, $value := $config.settings }}
 {{- $_ := set $env (snakecase $key | upper) $value }}
 {{- end }}
-{{- if eq .process "power" }}
+{{- if has "power" .runs }}
 {{- $env = merge $env (dict "WEBHOOK_PORT" $config.ports.webhook "WEBHOOK_SECRET" $config.webhook.secretName) }}
 {{- end }}
 ---
@@ -42,9 +43,12 @@ spec:
           args: [{{ .process }}{{ with .segment }}, {{ printf "--segment=%s" . | quote }}{{ end }}]
           {{- include "kpssh.container" (dict "root" $ "config" $config "env" $env) | nindent 10 }}
           ports:
-            - {name: metrics, containerPort: {{ $config.ports.metrics }}}
-            - {name: health, containerPort: {{ $config.ports.health }}}
-            {{- if eq .process "power" }}
+            {{- /* `run` puts each process ten ports above the last. The pod is as ready as its provider. */}}
+            {{- range $at, $_ := .runs }}
+            - {name: {{ index (include "kpssh.metricsPorts" $ | fromJsonArray) $at }}, containerPort: {{ add $config.ports.metrics (mul 10 $at) }}}
+            {{- end }}
+            - {name: health, containerPort: {{ add $config.ports.health (ternary 10 0 (eq .process "run")) }}}
+            {{- if has "power" .runs }}
             - {name: webhook, containerPort: {{ $config.ports.webhook }}}
             {{- end }}
           {{- range $probe, $path := dict "startupProbe" "/healthz" "readinessProbe" "/readyz" "livenessProbe" "/healthz" }}

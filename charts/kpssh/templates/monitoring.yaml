@@ -10,7 +10,9 @@ spec:
   selector:
     {{- include "kpssh.selector" . | nindent 4 }}
   ports:
-    - {name: metrics, port: {{ .Values.ports.metrics }}, targetPort: metrics}
+    {{- range $at, $port := include "kpssh.metricsPorts" . | fromJsonArray }}
+    - {name: {{ $port }}, port: {{ add $.Values.ports.metrics (mul 10 $at) }}, targetPort: {{ $port }}}
+    {{- end }}
 
 {{- with .Values.metrics.serviceMonitor }}
 {{- if .enabled }}
@@ -25,8 +27,10 @@ spec:
     matchLabels:
       {{- merge (include "kpssh.selector" $ | fromYaml) $component | toYaml | nindent 6 }}
   endpoints:
-    - port: metrics
-      {{- pick . "interval" "relabelings" "metricRelabelings" | toYaml | nindent 6 }}
+    {{- range include "kpssh.metricsPorts" $ | fromJsonArray }}
+    - port: {{ . }}
+      {{- pick $.Values.metrics.serviceMonitor "interval" "relabelings" "metricRelabelings" | toYaml | nindent 6 }}
+    {{- end }}
 {{- end }}
 {{- end }}
 

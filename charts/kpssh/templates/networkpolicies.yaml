@@ -20,7 +20,10 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - from: {{ toJson .metrics.from }}
-      ports: [{port: metrics}]
+      ports:
+        {{- range include "kpssh.metricsPorts" $ | fromJsonArray }}
+        - port: {{ . }}
+        {{- end }}
   egress:
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
     - {{ toJson .apiServer }}
@@ -30,22 +33,24 @@ spec:
     {{- range .extraEgress }}
     - {{ toJson . }}
     {{- end }}
-{{- if has "power" (include "kpssh.processes" $ | fromJsonArray) }}
+{{- range $process := include "kpssh.processes" $ | fromJsonArray }}
+{{- if has $process (list "power" "run") }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-{{ include "kpssh.metadata" (dict "root" $ "name" (printf "%s-power" $name)) }}
+{{ include "kpssh.metadata" (dict "root" $ "name" (printf "%s-%s" $name $process)) }}
 spec:
   podSelector:
     matchLabels:
       {{- include "kpssh.selector" $ | nindent 6 }}
-      app.kubernetes.io/component: power
+      app.kubernetes.io/component: {{ $process }}
   policyTypes: [Ingress, Egress]
   ingress:
-    - from: {{ toJson .webhook.from }}
+    - from: {{ toJson $.Values.networkPolicy.webhook.from }}
       ports: [{port: webhook}]
   egress:
-    - {{ toJson .devices }}
+    - {{ toJson $.Values.networkPolicy.devices }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

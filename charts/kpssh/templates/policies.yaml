@@ -5,7 +5,7 @@
 {{- $_ := set $users . (printf "system:serviceaccount:%s:%s" $.Release.Namespace $account) }}
 {{- end }}
 {{- $byKpssh := printf "request.userInfo.username in %s" (values $users | sortAlpha | toJson) }}
-{{- range $topic, $spec := .Files.Get "files/policies.yaml" | replace "PROVIDER" $users.provider | fromYaml }}
+{{- range $topic, $spec := .Files.Get "files/policies.yaml" | replace "PROVIDERS" (pick $users "provider" "run" | values | sortAlpha | toJson) | fromYaml }}
 {{- $_ := set $spec "matchConditions" (list (dict "name" "by-kpssh" "expression" $byKpssh)) }}
 {{- include "kpssh.policy" (dict "root" $ "topic" $topic "spec" $spec) }}
 {{- end }}

@@ -1,4 +1,9 @@
 {{- $rights := .Files.Get "files/rights.yaml" | fromYaml }}
+{{- $all := dict }}
+{{- range $own := $rights }}
+{{- range $where, $rules := $own }}{{ $_ := set $all $where (concat (get $all $where | default list) $rules | uniq) }}{{ end }}
+{{- end }}
+{{- $_ := set $rights "run" $all }}
 {{- range $process := include "kpssh.processes" . | fromJsonArray }}
 {{- $account := include "kpssh.account" (dict "root" $ "process" $process) }}
 {{- with (get $.Values $process).serviceAccount }}

@@ -1,5 +1,5 @@
 {{- range include "kpssh.deployments" . | fromJsonArray }}
-{{- if and (eq .process "power") .config.webhook.service.enabled }}
+{{- if and (has "power" .runs) .config.webhook.service.enabled }}
 {{- $service := .config.webhook.service }}
 {{- $name := list (include "kpssh.name" $) .segment "webhook" | compact | join "-" }}
 ---

@@ -45,7 +45,9 @@ def _duration(text: str) -> Any:
 PROCESS = CLUSTER | {
     "segment": _option(str, metavar="NAME", text="Touch only hosts and devices labelled with this segment."),
     "log_level": _option(str, metavar="LEVEL", text="debug, info (default), warning or error."),
-    "bind_address": _option(str, metavar="ADDRESS", text="Where to serve metrics and health checks."),
+    "bind_address": _option(
+        str, metavar="ADDRESS", text="Where to serve metrics and health checks. * is everywhere."
+    ),
     "metrics_port": _option(int, metavar="PORT", text="Default: 8080. 0 picks a free one."),
     "health_probe_port": _option(int, metavar="PORT", text="For /healthz and /readyz. Default: 8081."),
     "leader_election_name": _option(str, metavar="NAME", text="The prefix of the Leases. Default: kpssh."),

@@ -24,7 +24,7 @@ class Settings(BaseModel):
     pool_namespace: Name = names.DEFAULT_NAMESPACE
     segment: Annotated[str, Field(pattern=r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$")] = ""
     log_level: Level = "info"
-    bind_address: str | None = None
+    bind_address: Annotated[str | None, BeforeValidator(lambda value: None if value == "*" else value)] = None
     metrics_port: ListenPort = 8080
     health_probe_port: ListenPort = 8081
     leader_election_name: Name = "kpssh"

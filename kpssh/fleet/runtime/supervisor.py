@@ -99,10 +99,10 @@ def supervise(settings: Settings, works: Mapping[str, Work]) -> None:
 def child_settings(settings: Settings, position: int) -> Settings:
     """Each child's ports are ten above the last one's, and on loopback unless an address is given."""
     values = {"bind_address": "127.0.0.1", "lease_duration": LEASE_SECONDS}
-    values |= settings.model_dump(exclude_none=True, exclude_unset=True)
+    values |= settings.model_dump(exclude_unset=True)
     for port in ("metrics_port", "health_probe_port"):
         values[port] = getattr(settings, port) and getattr(settings, port) + 10 * position
-    return Settings.load(**values)
+    return settings.model_copy(update=values)
 
 
 def _stop(processes: Sequence[BaseProcess]) -> None:
@@ -135,9 +135,9 @@ def _run_child(
         REGISTRY.register(metric)
     try:
         serve(name, settings, partial(_watched, work), identity)
-    except* KpsshError as errors:
-        log.error("%s", errors.exceptions[0])
-        os._exit(1)
+    except KpsshError as error:
+        log.error("%s", error)
+        sys.exit(1)
 
 
 def _metrics_of(name: str) -> set[MetricWrapperBase]:

@@ -39,7 +39,6 @@ class Behaviour(BaseModel):
     work: list[Literal["LoggedIn", "Inhibited", "PackageManager"]] = []
     machine: str | None = None
     memory_cgroup: bool = True
-    swap: bool = False
     clock_skew: float = 0
     foreign_kubelet: str | None = None
     foreign_server: str | None = None

@@ -55,7 +55,7 @@ class SimControl:
         halt_delay=0.1           from the end of `poweroff` or `reboot` to silence; `stopping` meanwhile
         never_boots=False        restarts_instead_of_halting=False        update_needs_reboot=False
     Facts
-        cpus, memory, arch       logins=0   memory_cgroup=True   swap=False   clock_skew=0.0 (seconds)
+        cpus, memory, arch       logins=0   memory_cgroup=True   clock_skew=0.0 (seconds)
         work=[]                  any of "LoggedIn", "Inhibited" and "PackageManager"
         machine=None             a name: it reports the serial and the MAC of that host, not its own
         foreign_kubelet=None     a unit, such as "k3s", that is active and enabled

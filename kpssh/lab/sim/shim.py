@@ -62,7 +62,6 @@ def probe(host: Host) -> str:
             "boot_id": host.boot_id,
             "hostname": host.name,
             "memory_cgroup": int(behaviour.memory_cgroup),
-            "swap": int(behaviour.swap),
             "stopping": int(host.stopping),
             "reboot_required": int(host.updated_in == host.boot_id),
             "phase": host.phase if host.phase in ("install", "maintain") else "",

@@ -175,7 +175,7 @@ def its_shim_can_tell(case: Case) -> Refusal | None:
     facts = case.seen.facts
     identity = facts.identity if facts else case.view.host.status.identity
     if not (identity or case.goal.request or case.act is Act.CUT):
-        fix = f"if it is hardened, run `kpssh host harden {case.view.host.name}` again"
+        fix = "if it is hardened, run the script of `kpssh host harden` there again"
         return Refusal(
             UNIDENTIFIED, f"it has not said which machine it is, so it does not sleep by itself; {fix}"
         )

@@ -10,11 +10,11 @@ from kpssh.kube.writes import update_status
 from kpssh.provider.metrics import disrupted
 
 
-async def retire(manager: Manager, claim: NodeClaim, reason: str, *, unchanged: bool = False) -> None:
+async def retire(manager: Manager, claim: NodeClaim, reason: str) -> None:
     """`reason` is the label of the metric, in Karpenter's words where it has them."""
     if not (claim.deleting or claim.drains) and manager.caches.hosts_by_claim_uid[claim.uid]:
-        claim = await mark_retired(manager, claim, unchanged)
-    if claim.deleting or not await manager.kube.delete(claim, unchanged=unchanged):
+        claim = await mark_retired(manager, claim)
+    if claim.deleting or not await manager.kube.delete(claim):
         return
     pool = manager.caches.pools.get(claim.pool_name)
     disrupted(reason, claim.pool_name, pool, bool(claim.spec.termination_grace_period)).inc()

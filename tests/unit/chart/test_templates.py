@@ -401,3 +401,50 @@ def test_a_mistake_in_the_values_is_named(values, named):
 def test_the_notes_give_the_next_step(values, said):
     result = helm("install", "kpssh", CHART, "--dry-run=client", values=merged(EXAMPLE, values))
     assert said in result.stdout.partition("\nNOTES:\n")[2], result.stderr
+
+
+def test_run_puts_the_four_processes_in_one_pod_with_all_their_values_and_rights(everything):
+    own = {"provider": {"settings": {"repairAfter": "1m"}, "replicas": 3}, "power": {"hostNetwork": True}}
+    objects = render(merged(EVERYTHING, own | {"run": ON}), HAS_KARPENTER, namespace="pool")
+    deployments = by_name(objects, "Deployment")
+    assert {name: each["spec"]["replicas"] for name, each in deployments.items()} == {
+        "kpssh-run": 1,
+        "kpssh-barn-run": 1,
+    }
+    pod = pods(objects)["kpssh-run"]
+    (container,) = pod["containers"]
+    assert pod["hostNetwork"] and container["args"] == ["run"]
+    assert {"name": "REPAIR_AFTER", "value": "1m"} in container["env"]
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    scraped = [each["port"] for each in by_name(objects, "ServiceMonitor")["kpssh"]["spec"]["endpoints"]]
+    assert [ports[name] for name in scraped] == [8080, 8090, 8100, 8110]
+    (allowed,) = by_name(objects, "NetworkPolicy")["kpssh"]["spec"]["ingress"]
+    assert [each["port"] for each in allowed["ports"]] == scraped and "kpssh-run" in by_name(
+        objects, "NetworkPolicy"
+    )
+    assert (
+        by_name(objects, "Service")["kpssh-webhook"]["spec"]["selector"]["app.kubernetes.io/component"]
+        == "run"
+    )
+    assert by_name(objects, "PrometheusRule") == by_name(everything, "PrometheusRule")
+
+    def rights(rendered, accounts):
+        roles = [
+            each
+            for each in rendered
+            if each["kind"].endswith("Role") and each["metadata"]["name"] in accounts
+        ]
+        return {
+            (role["metadata"].get("namespace"), json.dumps(rule)) for role in roles for rule in role["rules"]
+        }
+
+    assert (
+        rights(objects, ["kpssh-run"]) == rights(everything, [f"kpssh-{name}" for name in PROCESSES]) != set()
+    )
+
+
+def test_one_segment_alone_can_have_one_pod_and_run_never_starts_a_power_that_is_off():
+    objects = render({"segments": {"barn": {"run": ON}}})
+    assert set(by_name(objects, "Deployment")) == {"kpssh-barn-run", *(f"kpssh-{name}" for name in PROCESSES)}
+    refused = helm("template", CHART, values={"run": ON, "power": {"enabled": False}})
+    assert refused.returncode and "cannot go with power.enabled=false" in refused.stderr

@@ -349,9 +349,7 @@ def test_a_hardened_host_that_cannot_run_the_phase_is_skipped_and_doctor_says_wh
     )
     (finding,) = cluster.call(lambda: list(upkeep.maintenance(snapshot_of(cluster))))
     assert finding.problem.startswith(f"maintenance skips {hardened}")
-    assert {"shim": f"kpssh host harden {hardened}", "signature": "kpssh profile sign"}[
-        lacking
-    ] in finding.fix
+    assert {"shim": "`kpssh host harden`", "signature": "kpssh profile sign"}[lacking] in finding.fix
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from kpssh.power.device import DeviceClient
 from kpssh.power.drivers.base import (
     DeviceUnreachable,
     Driver,
+    LoginRefused,
     NotDelivered,
     Outlet,
     Reading,
@@ -203,3 +204,17 @@ async def test_a_driver_cannot_tell_by_default_and_a_silent_one_is_a_fault():
     assert (await strip()[0].identify(A, FACTS)).agrees is None
     assert (await strip()[0].locate(FACTS)).agrees is None
     assert (await strip(identify=identify)[0].identify(A, FACTS)).reason == "DeviceUnreachable"
+
+
+@instantly
+async def test_a_login_that_is_refused_while_the_driver_opens_is_repeated_ever_more_rarely():
+    async def refuse(self):
+        self.log.append(monotonic())
+        raise LoginRefused("wrong password")
+
+    device, kind = strip(open=refuse)
+    for _ in range(30):
+        await device.read(A)
+        await asyncio.sleep(61)
+    first, second, third = kind.log
+    assert 300 <= second - first < (third - second) / 3
