@@ -62,7 +62,8 @@ class Fleet:
         assert cluster.wait_running(JOINED, 120) == JOINED
         eventually(lambda: cluster.host(JOINED).state == "InUse" and cluster.host(JOINING).status.membership)
         eventually(lambda: rack.power(HALTING).state == "Halting" and not self.lab.machine(HALTING).running)
-        rack.wait("Off", ASLEEP, timeout=120)
+        eventually(lambda: rack.moves(ASLEEP) == ["off", "on", "off"], 120)  # that release rehearses a cut
+        rack.wait("Off", ASLEEP)
         self._before, self._moves = self._workload(), rack.moves(ASLEEP)
 
     def _workload(self):

@@ -38,7 +38,7 @@ def check_out(folder):
 def add_layer(archive, folder, result):
     """Today's image with that release on top, which spares a second build."""
     with tarfile.open(fileobj=(layer := io.BytesIO()), mode="w") as tar:
-        tar.add(folder, "earlier", filter=lambda member: member.replace(mode=0o755, uid=0, gid=0))
+        tar.add(folder, "earlier", filter=lambda member: member.replace(mode=0o755, deep=False))
     with tarfile.open(archive) as source, tarfile.open(result, "w") as tar:
         (manifest,) = json.load(source.extractfile("manifest.json"))
         config = json.load(source.extractfile(manifest["Config"]))
