@@ -61,7 +61,8 @@ class Fleet:
         rack.ask("sleep", HALTING)
         assert cluster.wait_running(JOINED, 120) == JOINED
         eventually(lambda: cluster.host(JOINED).state == "InUse" and cluster.host(JOINING).status.membership)
-        eventually(lambda: rack.power(HALTING).state == "Halting" and not self.lab.machine(HALTING).running)
+        rack.wait("Halting", HALTING)
+        eventually(lambda: not self.lab.machine(HALTING).running)
         eventually(lambda: rack.moves(ASLEEP) == ["off", "on", "off"], 120)  # that release rehearses a cut
         rack.wait("Off", ASLEEP)
         self._before, self._moves = self._workload(), rack.moves(ASLEEP)
@@ -77,11 +78,15 @@ class Fleet:
         cluster, rack = self.cluster, self.rack
         self.lab.sh(JOINING, "systemctl stop held")
         assert cluster.wait_running(JOINING, 120) == JOINING
-        # As the changelog says, a host that is caught between its halt and its cut needs a cycle.
         assert rack.moves(HALTING) == [] and rack.moves(ASLEEP) == self._moves
-        rack.set(HALTING, haltGrace="1s")
+        assert self._workload() == self._before
+
+    def cycle_the_halted_host(self):
+        """As the changelog advises for a host that was caught between its halt and its cut."""
+        # After a halt that it did not watch, kpssh waits for both.
+        self.rack.set(HALTING, haltGrace="1s", bootTimeout="30s")
         Commands(self.lab).run("host", "cycle", HALTING)
-        assert rack.moves(HALTING) == ["off", "on"] and self._workload() == self._before
+        assert self.rack.moves(HALTING) == ["off", "on"]
 
     def wake_the_sleeper(self):
         self.add_pod(ASLEEP)
@@ -89,10 +94,17 @@ class Fleet:
         assert self.rack.moves(ASLEEP) == [*self._moves, "on"] and self._workload() == self._before
 
 
-def test_the_chart_upgrades_a_fleet_and_then_moves_it_into_one_pod(archive, old, release, cluster, tmp_path):
+@pytest.fixture
+def fleet(cluster, release):
+    yield Fleet(cluster)
+    cluster.lab.ssh(JOINING, "systemctl stop held")
+
+
+def test_the_chart_upgrades_a_fleet_and_then_moves_it_into_one_pod(
+    archive, old, release, fleet, cluster, tmp_path
+):
     release.add_node("host-3", earlier.add_layer(archive, old, tmp_path / "earlier.tar"))
     release.load(archive)
-    fleet = Fleet(cluster)
     release.make_bare()
     release.helm("install", chart=old / "charts/kpssh", fleet=fleet.values, image={"tag": earlier.TAG})
     fleet.get_under_way()
@@ -125,7 +137,7 @@ def is_rolled_out(release):
     return images == [f"{image.REPOSITORY}:{image.TAG}"] * len(PROCESSES)
 
 
-def test_kpssh_run_upgrades_a_fleet_and_restarts_each_process_alone(old, release, cluster, lab):
+def test_kpssh_run_upgrades_a_fleet_and_restarts_each_process_alone(old, release, fleet, cluster, lab):
     def apply_fleet(chart):
         values = json.dumps(release.values | {"fleet": fleet.values})
         flags = ("--values=-", "--api-versions=karpenter.sh/v1", "--show-only=templates/fleet.yaml")
@@ -133,7 +145,7 @@ def test_kpssh_run_upgrades_a_fleet_and_restarts_each_process_alone(old, release
             "apply", "-f", "-", input=release.run("template", "kpssh", chart, *flags, input=values).stdout
         )
 
-    fleet, earlier_code = Fleet(cluster), {"PYTHONPATH": str(old), "PYTHONSAFEPATH": "1"}
+    earlier_code = {"PYTHONPATH": str(old), "PYTHONSAFEPATH": "1"}
     release.make_bare()
     lab.run([sys.executable, "-m", "kpssh", "crds", "--karpenter", "--apply"], earlier_code, check=True)
     lab.kubectl("apply", "-f", old / "charts/kpssh/files/bootstrap-rbac.yaml")
@@ -147,6 +159,7 @@ def test_kpssh_run_upgrades_a_fleet_and_restarts_each_process_alone(old, release
     running = cluster.start("run", launcher=("-m", "kpssh"))
     apply_fleet(CHART)
     fleet.finish_what_was_begun()
+    fleet.cycle_the_halted_host()
 
     # A killed process is back long before its Lease would have lapsed, as the same holder.
     before, lease = children(running.pid), cluster.get(Lease, "kpssh-power").spec
