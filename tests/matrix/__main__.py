@@ -62,6 +62,13 @@ def harden(cluster, signer):
     return {"execMode": "Verified", "trustedSigners": [Path(f"{signer}.pub").read_text().strip()]}
 
 
+def is_quiet(lab):
+    """Whether three probes go by with no new line from sudo."""
+    count = "journalctl -q -t sudo -t sudo-rs | wc -l"
+    before, after = map(int, lab.sh(HOST, f"{count}; sleep 3; {count}").split())
+    return 0 < before == after
+
+
 def lifecycle(cluster, row, mirror):
     """Returns what the host ran."""
     lab, machine, patience = cluster.lab, cluster.lab.machine(HOST), 1200 if row.emulated else 120
@@ -82,7 +89,7 @@ def lifecycle(cluster, row, mirror):
     rack = Rack(cluster)
     spec = harden(cluster, cluster.logs / "signer") if row.verified else {}
     cluster.add_real(HOST, spec=spec | {"power": rack.switch.plug(HOST) | {"haltGrace": "5s"}})
-    rack.run(**({"PROBE_TIMEOUT": "60s"} if row.emulated else {}))
+    rack.run(**({"PROBE_TIMEOUT": "60s"} if row.emulated else {"PROBE_INTERVAL": "1s"}))
 
     cluster.add_pod(**container("echo hello"))
     if row.fetches_containerd:  # nothing can be pulled
@@ -98,6 +105,8 @@ def lifecycle(cluster, row, mirror):
     cluster.delete(Pod, "pod")
     cluster.wait_clean(patience)
     assert (left := lab.ssh(HOST, LEFTOVERS).stdout) == "disabled\n", left
+    if not row.emulated:
+        eventually(lambda: is_quiet(lab), 30)
     rack.ask("sleep", HOST)
     rack.wait("Off", HOST, timeout=patience)
     assert rack.moves(HOST) == ["off"] and cluster.tracebacks() == [] and cluster.events("JoinFailed") == []

@@ -16,6 +16,8 @@ from kpssh.planner.state.nodes import Stage
 _EFFORT_FOR_A_POD = 600
 _EFFORT_FOR_A_PACKING = 30_000
 EFFORT = 45_000
+# Beyond this many pods the cap shrinks: a step costs more, and a host fewer is a small share of the price.
+_MANY_PODS = 2000
 _MOST_RETRIES = 4
 
 
@@ -67,7 +69,8 @@ class _Run:
         simulation = self._simulation
         done = len(simulation.state.placements)
         pods = sum(batch.count for batch in batches)
-        effort = max(0, min(self._effort, _EFFORT_FOR_A_PACKING, _EFFORT_FOR_A_POD * (pods - 1)))
+        cap = _EFFORT_FOR_A_PACKING * _MANY_PODS // max(pods, _MANY_PODS)
+        effort = max(0, min(self._effort, cap, _EFFORT_FOR_A_POD * (pods - 1)))
         self._effort -= pack(simulation, Ordering(simulation, batches).parcels(), effort)
         for group, index, count in simulation.state.placements[done:]:
             waiting = self.waiting[group]
