@@ -6,7 +6,7 @@ from asyncio.sslproto import SSLProtocol
 
 from kpssh.api.base import Resource
 
-_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+_M_MMAP_THRESHOLD = -3
 _LARGE_BYTES = 128 * 1024
 _TLS_BUFFER_BYTES = 32 * 1024
 _mallopt, _malloc_trim = (getattr(ctypes.CDLL(None), name, None) for name in ("mallopt", "malloc_trim"))
@@ -22,7 +22,6 @@ def tune_memory() -> None:
     # those buffers from the heap, which fragments and keeps growing.
     if _mallopt:
         _mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
-        _mallopt(_M_ARENA_MAX, 1)  # Python's threads take turns, so they gain nothing from heaps of their own
     # Each watch has a TLS connection, and each of those would hold a buffer of 256 KiB.
     SSLProtocol.max_size = _TLS_BUFFER_BYTES
 

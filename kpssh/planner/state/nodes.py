@@ -1,9 +1,11 @@
 """The planner's nodes: existing Nodes, Nodes that are joining, and hosts as a pool would launch them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import IntEnum
+from operator import itemgetter
+from typing import NamedTuple
 
 from kpssh.api import names
 from kpssh.api.attribution import nodes_by_claim
@@ -155,17 +157,72 @@ def _from_claim(
     return node
 
 
+class _Steady(NamedTuple):
+    """What an initialized claim came to, and the objects that this rests on."""
+
+    name: str
+    host: SSHHost
+    existing: Node
+    node: PlannedNode
+    """It has no `claim`, which would keep the claim alive for ever."""
+    since: datetime
+    """Time only ends a Node's youth, so a node that is settled stays so from then on."""
+
+
+@once_for_each
+def _last_reading(_: NodeClaim) -> list[_Steady]:
+    """Holds at most one. A new version of the claim starts with none."""
+    return []
+
+
+@once_for_each
+def _host_marks(host: SSHHost) -> tuple[str, str | None]:
+    """Its name, and its claim's."""
+    return host.name, host.status.claim_ref.name if host.status.claim_ref else None
+
+
 def present_nodes(snapshot: Snapshot) -> Iterator[PlannedNode]:
-    """Yields a planned node for each claim of ours, and for each other Node."""
-    hosts = {host.name: host for host in snapshot.hosts}
-    won = {host.status.claim_ref.name: host for host in snapshot.hosts if host.status.claim_ref}
+    """Yields a planned node for each claim of ours, and for each other Node.
+
+    Most of a cluster is as it was at the last plan, so only the claims that have changed are read again.
+    """
+    hosts, nodes = set(map(id, snapshot.hosts)), {id(each): each for each in snapshot.nodes}
+    found, changed = [], []
+    for claim in snapshot.claims:
+        last = next(iter(_last_reading(claim)), None)
+        if last and id(last.host) in hosts and id(last.existing) in nodes and last.since <= snapshot.now:
+            del nodes[id(last.existing)]
+            node = last.node
+            fields = node.name, node.stage, node.labels, node.taints, node.allocatable, node.capacity
+            found.append((last.name, PlannedNode(*fields, claim, last.existing)))
+        elif claim.ours:
+            changed.append(claim)
+    others = {existing.name: existing for existing in nodes.values()}
+    found += _read_claims(snapshot, changed, others) if changed else ()
+    yield from (node for _, node in sorted(found, key=itemgetter(0)))
+
+    for name, existing in sorted(others.items()):
+        # A Node of ours without a claim is kept, or else a zombie.
+        unusable = (
+            names.NODE_CLASS in existing.labels or existing.kept or existing.has_taint(names.UNREGISTERED)
+        )
+        usable = is_open(existing) if existing.adopted else not unusable
+        yield _from_node(existing, name, Stage.SETTLED if usable else Stage.CLOSED)
+
+
+def _read_claims(
+    snapshot: Snapshot, claims: list[NodeClaim], others: dict[str, Node]
+) -> Iterator[tuple[str, PlannedNode]]:
+    """Yields each claim's name and node, and takes its Node out of `others`."""
+    marks = list(zip(map(_host_marks, snapshot.hosts), snapshot.hosts, strict=True))
+    hosts = {name: host for (name, _), host in marks}
+    won = {claimed: host for (_, claimed), host in marks if claimed}
+    spoken_for = {name for (name, claimed), _ in marks if claimed}
     classes = {each.name: each for each in snapshot.classes}
     pools = {each.name: each for each in snapshot.pools if each.ours}
-    paired = nodes_by_claim(snapshot.claims, snapshot.nodes)
-    others = {existing.name: existing for existing in snapshot.nodes}
-    spoken_for = {host.name for host in won.values()}
+    paired = nodes_by_claim(claims, list(others.values()))
 
-    for claim in sorted((each for each in snapshot.claims if each.ours), key=lambda each: each.name):
+    for claim in sorted(claims, key=lambda each: each.name):
         host = won.get(claim.name) or hosts.get(claim.host_name or "")
         # Of two claims on one host, only one will win it.
         has_host = claim.name in won or (host is not None and host.name not in spoken_for)
@@ -185,12 +242,9 @@ def present_nodes(snapshot: Snapshot) -> Iterator[PlannedNode]:
             node.stage = Stage.LEAVING
         if host and not claim.deleting:
             spoken_for.add(host.name)
-        yield node
-
-    for name, existing in sorted(others.items()):
-        # A Node of ours without a claim is kept, or else a zombie.
-        unusable = (
-            names.NODE_CLASS in existing.labels or existing.kept or existing.has_taint(names.UNREGISTERED)
-        )
-        usable = is_open(existing) if existing.adopted else not unusable
-        yield _from_node(existing, name, Stage.SETTLED if usable else Stage.CLOSED)
+        is_steady = node.stage == Stage.SETTLED and not promised
+        if is_steady and host and existing and claim.name in won and existing.claim_ref:
+            _last_reading(claim)[:] = [
+                _Steady(claim.name, host, existing, replace(node, claim=None), snapshot.now)
+            ]
+        yield claim.name, node

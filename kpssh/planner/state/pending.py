@@ -56,7 +56,7 @@ def movable(snapshot: Snapshot, pods: Iterable[Pod], class_name: str) -> Iterato
 def pending_pods(snapshot: Snapshot) -> list[Pod]:
     """The pods that the scheduler has no room for, and the pods that a drain of our nodes will evict."""
     pods = [pod for pod in snapshot.pods if not pod.spec.node_name and pod.provisionable]
-    if not any(each.deleting for each in (*snapshot.claims, *snapshot.nodes)):
+    if not any(each.metadata.deletion_timestamp for each in (*snapshot.claims, *snapshot.nodes)):
         return pods
     paired = nodes_by_claim(snapshot.claims, snapshot.nodes)
     draining = {

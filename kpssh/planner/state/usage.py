@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from kpssh.api.conditions import READY
 from kpssh.api.core import Node
 from kpssh.api.pod import Pod
+from kpssh.planner.memo import once_for_each
 
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 # The number of samples in the window. A pod's usage counts as known after a fifth of them.
@@ -80,12 +81,18 @@ def _raise(peaks: dict[str, Use], sample: Mapping[str, Use]) -> None:
 
 def last_pressure(node: Node, now: datetime) -> datetime | None:
     """When the Node was last under pressure. A condition turning False while it is Ready marks the end."""
+    ends = _pressure_ends(node)
+    return ends and min(ends, now)
+
+
+@once_for_each
+def _pressure_ends(node: Node) -> datetime | None:
     ready_since = node.status.since(READY)
     moments = []
     for condition in filter(None, map(node.status.condition, _PRESSURES)):
         changed = condition.last_transition_time
         if condition.status == "True":
-            moments.append(now)
+            moments.append(datetime.max.replace(tzinfo=UTC))
         elif condition.status == "False" and node.ready and changed and ready_since and changed > ready_since:
-            moments.append(min(changed, now))
+            moments.append(changed)
     return max(moments, default=None)

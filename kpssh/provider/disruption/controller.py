@@ -156,8 +156,16 @@ class DisruptionController:
             else:
                 self._say(finding)
         await self._remove_stale_taints(view)
+        return await self._rest(view, took)
+
+    async def _rest(self, view: DisruptionView, took: float) -> float | None:
+        """Rests in proportion to the work done. Returns the seconds until time alone calls for a new pass."""
         await asyncio.sleep(REST * took)
-        return seconds_until(view.next_change())
+        await self._give_way()
+        began = time.thread_time()
+        moment = view.next_change()
+        await asyncio.sleep(REST * (time.thread_time() - began))
+        return seconds_until(moment)
 
     async def _remove_stale_taints(self, view: DisruptionView) -> None:
         for candidate in view.candidates.values():
@@ -200,8 +208,7 @@ class DisruptionController:
             if wakes or not found:
                 self._provisioner.keep_awake(wakes)
             if not found:
-                await asyncio.sleep(REST * took)
-                return seconds_until(view.next_change())
+                return await self._rest(view, took)
 
     async def _record(self, note: Note) -> None:
         claim = note.candidate.claim
