@@ -24,7 +24,7 @@ async def _kept(lab, probes=200):
     target = Target(HOST, Login(lab.machine(HOST).address, 22, "kpssh", lab.site.ssh_key.read_bytes()))
     connections, started = Connections(), time.process_time()
     for number in range(probes):
-        # At one probe in 30 s, a connection is renewed about this often.
+        # The worst case: a host whose probe gives no login stamp is dialled again about this often.
         if number % 25 == 0:
             connections.forget(HOST)
         await connections.probe(target, 10)

@@ -96,14 +96,12 @@ def init(
 
 
 def _key(file: Path) -> tuple[bytes, bytes | None]:
-    from kpssh.ssh import BadKey
+    from kpssh.ssh.errors import LockedKey
     from kpssh.ssh.keys import load_private_key
 
     data = read_file(file, "--key")
     try:
         load_private_key(data, None, "the file of --key")
-    except BadKey as error:
-        if "passphrase" not in str(error):
-            raise
+    except LockedKey:
         return data, ask("passphrase of the key")
     return data, None

@@ -100,18 +100,20 @@ def lint(
 
 
 def _passphrase(key: Path) -> bytes | None:
-    import asyncssh
+    import getpass
+
+    from kpssh.ssh.errors import BadKey, LockedKey
+    from kpssh.ssh.keys import load_private_key
 
     try:
-        asyncssh.read_private_key(key)
-    except (OSError, ValueError) as error:  # signing reports any other fault
-        if "passphrase" in str(error).lower():
-            import getpass
-
-            try:
-                return getpass.getpass(f"Passphrase for {key}: ").encode()
-            except EOFError:
-                raise KpsshError(f"{key} needs a passphrase; use a terminal, or ssh-agent") from None
+        load_private_key(key.read_bytes(), None, str(key))
+    except LockedKey:
+        try:
+            return getpass.getpass(f"Passphrase for {key}: ").encode()
+        except EOFError:
+            raise KpsshError(f"{key} needs a passphrase; use a terminal, or ssh-agent") from None
+    except (OSError, BadKey):
+        pass  # It may be a public key. Signing reports any other fault.
     return None
 
 

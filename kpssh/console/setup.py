@@ -1,7 +1,6 @@
 """`kpssh init`: what a cluster needs before its first host, fitted to the kind of cluster that it is."""
 
 import base64
-import ipaddress
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from kpssh.api.karpenter import NodePool
 from kpssh.api.manifests.crds import crds
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.profile import SSHJoinProfile
+from kpssh.api.values.address import is_loopback
 from kpssh.console.distribution import dns_variables, why_no_plain_kubelet
 from kpssh.console.entry import KEY_SECRET
 from kpssh.console.writes import as_it_will_be, ensure, manifest, stored, title
@@ -63,13 +63,6 @@ class Survey:
     """Another provider has NodePools here, or its own karpenter.sh CRDs."""
     dns: Mapping[str, str] = field(default_factory=dict)
     """The vars that tls-bootstrap needs for this cluster's DNS."""
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return (address := ipaddress.ip_address(host or "")).is_loopback or address.is_unspecified
-    except ValueError:
-        return host == "localhost"
 
 
 async def _endpoint(kube: Kube) -> str | None:

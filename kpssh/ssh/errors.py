@@ -49,6 +49,12 @@ class BadKey(SSHError):
     """The Secret's private key, passphrase, certificate or knownHost cannot be used."""
 
 
+class LockedKey(BadKey):
+    """The private key is encrypted, and no passphrase was given."""
+
+    reason = "BadKey"
+
+
 class SudoFailed(SSHError):
     """The login cannot become root without a password."""
 

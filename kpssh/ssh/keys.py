@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import asyncssh
 from asyncssh.public_key import CERT_TYPE_USER, SSHOpenSSHCertificate
 
-from kpssh.ssh.errors import BadKey
+from kpssh.ssh.errors import BadKey, LockedKey
 from kpssh.ssh.model import Login
 
 _FINGERPRINT = re.compile(r"(?<!\S)(SHA256:[A-Za-z0-9+/]{43})=?(?!\S)")
@@ -34,7 +34,7 @@ def load_private_key(data: bytes, passphrase: bytes | None, what: str) -> asyncs
         raise BadKey(f"{what} is damaged, or of a type that is not supported: copy the whole file again")
     if passphrase:
         raise BadKey(f"the passphrase does not open {what}: correct it")
-    raise BadKey(f"{what} is encrypted: give its passphrase")
+    raise LockedKey(f"{what} is encrypted: give its passphrase")
 
 
 def load_certificate(data: bytes, key: asyncssh.SSHKey) -> asyncssh.SSHCertificate:

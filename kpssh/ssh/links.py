@@ -7,13 +7,14 @@ from collections.abc import Callable, Hashable, Iterator
 
 import asyncssh
 
+from kpssh.api.values.address import is_loopback
 from kpssh.api.values.clock import monotonic
 from kpssh.ssh.dial import dial
 from kpssh.ssh.errors import BadKey, SSHError, Unreachable
 from kpssh.ssh.keys import trust
 from kpssh.ssh.model import Login, Presence, Target
 from kpssh.ssh.pacing import LOGINS_IN_WINDOW, WINDOW, DialFailure, Rate, Streak
-from kpssh.ssh.reach import Addresses, DialAttempt, is_loopback
+from kpssh.ssh.reach import Addresses, DialAttempt
 from kpssh.ssh.session import ProbeShell
 
 # Connections expire, or a revoked login or a changed host key would never be noticed.

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import functools
-import ipaddress
 import os
 import socket
 from collections.abc import Awaitable, Callable
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 
 import asyncssh
 
+from kpssh.api.values.address import is_loopback
 from kpssh.ssh.errors import Unreachable
 from kpssh.ssh.model import Login, Presence
 
@@ -220,14 +220,6 @@ class Tunnel:
 def _discard(opening: asyncio.Task[Any]) -> None:
     if not opening.cancelled() and not opening.exception():
         opening.result()[0].abort()
-
-
-def is_loopback(address: str) -> bool:
-    try:
-        parsed = ipaddress.ip_address(address)
-    except ValueError:
-        return address == "localhost"
-    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
 def unreachable(login: Login, error: Exception, presence: Presence) -> Unreachable:

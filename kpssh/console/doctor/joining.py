@@ -14,9 +14,10 @@ from kpssh.api.buffer import CapacityBuffer
 from kpssh.api.errors import KpsshError
 from kpssh.api.manifests.crds import crd_name, crds
 from kpssh.api.nodeclass import SSHNodeClass
+from kpssh.api.values.address import is_loopback
 from kpssh.console.distribution import dns_variables, why_no_plain_kubelet
 from kpssh.console.doctor.findings import Finding, error, from_message, warning
-from kpssh.console.setup import is_loopback, public_key_of
+from kpssh.console.setup import public_key_of
 from kpssh.console.signing import values_of
 from kpssh.console.words import counted
 from kpssh.console.writes import stored

@@ -169,9 +169,11 @@ def test_harden_refuses_what_would_undo_it(key, other):
             kpssh("host", "harden", "--login-key", other, *arguments)
 
 
-def test_a_key_with_a_passphrase_asks_for_it_once(tmp_path, monkeypatch):
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+def test_a_key_with_a_passphrase_asks_for_it_once(tmp_path, monkeypatch, mark):
     path, answers = tmp_path / "locked", ["sesame", "wrong"]
     write_key(path).write_private_key(path, passphrase="sesame", rounds=1, ignore_few_rounds=True)
+    path.write_bytes(mark + path.read_bytes())
     monkeypatch.setattr("getpass.getpass", lambda prompt: answers.pop(0))
     signed = kpssh("profile", "sign", "-", "-k", path, input=document())
     kpssh("profile", "verify", "-", "-s", f"{path}.pub", input=signed)
