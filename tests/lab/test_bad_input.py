@@ -33,7 +33,7 @@ def test_a_pod_goes_past_hosts_whose_join_fails_and_no_secret_shows(cluster):
 
     assert cluster.wait_running() == good
     for host, cause in {install: "no space left", join: "bad code", mute: "bootstrap RBAC"}.items():
-        assert cause in cluster.wait_event("JoinFailed", host)
+        assert cluster.wait_event("JoinFailed", host, saying=cause)
         assert cause in cluster.host(host).status.backoff.message
         assert cluster.phases(host)[-1] == "leave"
     cluster.wait_state(mute, "Unhealthy", "JoinFailed")

@@ -179,7 +179,7 @@ def test_the_chart_runs_a_fleet_from_install_to_uninstall(archive, release, clus
         release.helm("upgrade", fleet={"pools": None})
     release.values = whole
     release.helm("upgrade", "--no-hooks", fleet={"hosts": {"host-2": None}})
-    assert "budgets" in cluster.wait_event("DisruptionBlocked", "host-2")
+    assert cluster.wait_event("DisruptionBlocked", "host-2", saying="budgets")
     hooks = load(release.run("get", "hooks", "kpssh").stdout)
     lab.apply(*(each for each in hooks if each["metadata"]["name"] == "kpssh-retire"))
     assert release.run("rollback", "kpssh").returncode == 0

@@ -89,7 +89,7 @@ def test_it_joins_with_either_token_and_leaves_nothing_running(cluster, lab, k3s
 def test_a_corrupt_download_and_a_k3s_server_are_refused_and_can_be_left(cluster, lab, k3s):
     k3s.k3s.write_text("#!/bin/sh\n")
     cluster.add_pod()
-    assert "does not match its checksum" in cluster.wait_event("JoinFailed", HOST)
+    assert cluster.wait_event("JoinFailed", HOST, saying="does not match its checksum")
     cluster.delete(Pod, "pod")
     cluster.wait_clean()
     assert lab.sh(HOST, "ls -A /usr/local/bin") == ""

@@ -129,7 +129,7 @@ def test_warming_makes_no_node_and_an_expired_activation_blocks_only_cold_hosts(
     # The cold host fails first, so that the warm one shows that the class was not held back.
     cluster.annotate(SSHHost, "host-1", {names.MAINTENANCE: "test"})
     cluster.add_pod()
-    assert "ActivationExpired" in cluster.wait_event("JoinFailed", "host-2")
+    assert cluster.wait_event("JoinFailed", "host-2", saying="ActivationExpired")
     cluster.annotate(SSHHost, "host-1", {names.MAINTENANCE: None})
     assert cluster.wait_running() == "host-1"
     assert eks.journal("registered") == [instance]
@@ -146,7 +146,7 @@ def test_a_join_that_fails_halfway_leaves_no_node_and_does_not_look_warm(cluster
     lab.sh("host-1", "touch /etc/nodeadm-fails-late")
     cluster.add_real("host-1")
     cluster.add_pod()
-    assert "told to fail" in cluster.wait_event("JoinFailed", "host-1")
+    assert cluster.wait_event("JoinFailed", "host-1", saying="told to fail")
     cluster.wait_clean()
     assert lab.ssh("host-1", "systemctl is-enabled kubelet").stdout == "disabled\n"
 

@@ -79,7 +79,7 @@ def test_a_bundle_has_the_fleet_and_no_secret_wherever_that_was_put(cluster, lab
     cluster.annotate(SSHHost, host, {"example.com/bmc-password": planted["note"]})
     spec = container("true", env=[{"name": "KEY", "value": planted["env"]}])
     cluster.add_pod(annotations={"kubectl.kubernetes.io/last-applied-configuration": planted["env"]}, **spec)
-    assert planted["key"] in cluster.wait_event("JoinFailed")
+    assert cluster.wait_event("JoinFailed", saying=planted["key"])
 
     kpssh, path = Commands(lab), tmp_path / "bundle.zip"
     assert "It lacks logs" in kpssh("doctor", "--bundle", path, status=1)

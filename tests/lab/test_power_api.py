@@ -95,7 +95,7 @@ def test_every_replica_serves_requests_while_there_is_a_token(cluster, tmp_path,
     # Further tokens, of which one has a mistake.
     limited = {"token.ci": CI_TOKEN, "token.ci.hosts": f"{host}*", "token.ci.actions": "wake,auto"}
     cluster.add_secret("kpssh-webhook", token=TOKEN, **limited, **{"token.ups": "short"})
-    assert "`token.ups` is disabled" in cluster.wait_event("TokenDisabled")
+    assert cluster.wait_event("TokenDisabled", saying="`token.ups` is disabled")
     rack.finish(rack.command("unpark", host))
     ci = partial(call, token=CI_TOKEN)
     assert [each["name"] for each in eventually(lambda: ci("GET", "/v1/hosts")[1].get("hosts"))] == [host]

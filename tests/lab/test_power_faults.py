@@ -46,7 +46,7 @@ def test_each_fault_shows_on_its_own_host_and_nothing_is_cut_for_it(cluster):
     }
     for host, (state, reason) in expected.items():
         rack.wait(state, host, reason=reason)
-    assert "stayed on" in cluster.wait_event("SwitchIgnored", deaf)
+    assert cluster.wait_event("SwitchIgnored", deaf, saying="stayed on")
     assert rack.switch.journal() == []
     untouched = (unknown, guarded, twin, garbled, typo, watched, foreign)
     assert [cluster.phases(host) for host in untouched] == [[]] * 7

@@ -31,7 +31,7 @@ def test_a_host_that_lost_power_stays_out_until_it_is_back_and_has_left(cluster,
     host = cluster.wait_state("host-1", "Unhealthy", "Unreachable")
     assert host.status.membership and host.status.holds("Zombie")
     cluster.add_pod()
-    eventually(lambda: "InsufficientCapacity" in cluster.wait_event("FailedScheduling", "pod"))
+    assert cluster.wait_event("FailedScheduling", "pod", saying="InsufficientCapacity")
     assert cluster.claims() == []
     cluster.delete(Pod, "pod")
 
@@ -95,7 +95,7 @@ def test_every_kind_of_zombie_is_ended_while_the_provider_is_down(cluster):
         assert not cluster.sim.state(host)["kubelet_enabled"]
         cluster.wait_state(host, "Maintenance" if host == parked else "Available")
     eventually(lambda: [node.annotations[names.HOST] for node in cluster.nodes()] == [kept])
-    assert "systemctl is wedged" in cluster.wait_event("ZombieLeaveFailed", failing)
+    assert cluster.wait_event("ZombieLeaveFailed", failing, saying="systemctl is wedged")
     for host in (dead, failing):
         assert cluster.wait_state(host, "Unhealthy").status.membership
     reaper.wait_metric("kpssh_attached_vcpus", 2)
@@ -105,7 +105,7 @@ def test_every_kind_of_zombie_is_ended_while_the_provider_is_down(cluster):
     cluster.sim.set(failing, fail={})
     cluster.wait_state(failing, "Available")
     cluster.delete(SSHHost, dead)
-    eventually(lambda: names.ABANDON in cluster.wait_event("ZombieLeaveFailed", dead))
+    assert cluster.wait_event("ZombieLeaveFailed", dead, saying=names.ABANDON)
     cluster.annotate(SSHHost, dead, {names.ABANDON: "true"})
     eventually(lambda: cluster.host(dead) is None)
 

@@ -208,7 +208,7 @@ def test_a_viewer_an_operator_and_a_tenant_each_do_their_job_and_no_more(release
     assert (hold["actor"], hold["reason"]) == ("olga", "new fan")
     for verb, *flags in (("unpark",), ("sleep",), ("wake", "--reason", "to test it"), ("auto",)):
         operator("host", verb, host, *flags)
-    assert "wake was requested by olga (to test it)" in cluster.wait_event("PowerRequested", host)
+    assert cluster.wait_event("PowerRequested", host, saying="wake was requested by olga (to test it)")
     assert rack.moves(host) == ["off", "on"] and cluster.host(host).annotations == {}
     assert "paused by olga" in operator("resume")
     for words in (("host", "rm", host), ("doctor", "--bundle", tmp_path / "bundle.zip")):

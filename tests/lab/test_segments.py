@@ -73,5 +73,5 @@ def test_each_segment_joins_its_own_hosts_and_no_pod_is_answered_twice(networks,
     start("west", "probe")
     cluster.wait_state("host-2", "Available")
     cluster.add_pod("three", "600m")
-    eventually(lambda: "segment" in cluster.wait_event("FailedScheduling", "three"))
+    assert cluster.wait_event("FailedScheduling", "three", saying="segment")
     assert len(cluster.claims()) == 1

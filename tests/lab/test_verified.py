@@ -137,7 +137,7 @@ def test_the_controller_names_a_bad_signature_and_the_pod_goes_to_another_host(c
     cluster.apply(profile)
     cluster.add_real(HOST, spec=locked)
     cluster.add_pod()
-    assert "join script was edited" in cluster.wait_event("CreateFailed", HOST)
+    assert cluster.wait_event("CreateFailed", HOST, saying="join script was edited")
     assert cluster.wait_state(HOST, "Available").status.epoch == 0
 
     (raw,) = cluster.add_simulated()

@@ -255,9 +255,15 @@ class Cluster(Api):
             lambda: [pod.ready and pod.active for pod in self.pods(app)] == [True] * count, timeout, 0.1
         )
 
-    def wait_event(self, reason, name=None, timeout=45):
-        """Returns the messages, joined."""
-        return "\n".join(eventually(lambda: self.events(reason, name), timeout, 0.1))
+    def wait_event(self, reason, name=None, timeout=45, saying=""):
+        """Returns the messages, joined. Others with that reason may precede the one that is `saying` it."""
+
+        def said():
+            messages = "\n".join(self.events(reason, name))
+            assert messages and saying in messages, f"no {reason} event says {saying!r}: {messages!r}"
+            return messages
+
+        return eventually(said, timeout, 0.1)
 
     def wait_clean(self, timeout=60):
         """No claim, Node, token, membership or finalizer is left, and no simulated kubelet is enabled."""

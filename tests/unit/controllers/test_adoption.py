@@ -93,7 +93,7 @@ def test_a_pod_that_the_real_node_would_refuse_does_not_wake_it(cluster, powered
     cluster.add_pod(**wish)
     cluster.sleep(900)
     assert not cluster.sim.state("w")["powered"] and cuts(cluster, "w") == [True]
-    assert "1 host with" in cluster.wait_event("FailedScheduling", "pod")
+    assert cluster.wait_event("FailedScheduling", "pod", saying="1 host with")
 
 
 def test_its_own_taint_does_not_make_a_pod_wait_for_a_worker_that_has_just_woken(cluster, powered):
@@ -178,7 +178,7 @@ def test_a_worker_that_is_not_ready_is_left_to_its_owner(cluster, powered):
     cluster.sim.stop_kubelet("w")
     fall_silent(cluster, "w")
     cluster.sleep(1200)
-    assert "adopted worker" in cluster.wait_event("NodeRepairBlocked", "w")
+    assert cluster.wait_event("NodeRepairBlocked", "w", saying="adopted worker")
     cluster.sim.start_kubelet("w")
     assert wait_in_service(cluster, "w").uid == claim.uid
     assert cluster.get(Pod, "pod").active and cluster.phases() == []
@@ -288,7 +288,7 @@ def test_a_sleeper_is_woken_once_in_the_last_tenth_of_its_certificates_life(clus
     powered(add_worker(cluster, "w", certificate=certificate(now - timedelta(days=90, minutes=-20), 100)))
     cluster.sleep(15 * 60)
     assert not cluster.sim.state("w")["powered"]
-    assert "Certificate/w" in cluster.wait_event("ErrandStarted", timeout=600)
+    assert cluster.wait_event("ErrandStarted", timeout=600, saying="Certificate/w")
     cluster.sleep(120)
     assert cluster.get(Node, "w").ready and cluster.get(Node, "w").spec.unschedulable
     if renews:
@@ -333,7 +333,7 @@ def test_the_last_node_of_kpsshs_own_pods_is_not_adopted_until_there_is_another(
     cluster.add_pod("provider", labels={"app.kubernetes.io/name": "kpssh"})
     cluster.run()
     adopt(cluster, "w")
-    assert "no Node that stays on" in cluster.wait_event("AdoptionRefused", "w")
+    assert cluster.wait_event("AdoptionRefused", "w", saying="no Node that stays on")
     assert cluster.claims() == [] and not cluster.get(Node, "w").adopted
     add_worker(cluster, "stays")
     wait_in_service(cluster, "w")

@@ -55,7 +55,7 @@ def test_a_buffer_is_made_good_survives_a_new_leader_and_lets_its_node_go(cluste
     cluster.kill()
     cluster.run(("probe", "provider", "reaper", "power"))
     cluster.sleep(120)
-    assert "it keeps room for CapacityBuffer default/spare" in cluster.wait_event("Unconsolidatable")
+    assert cluster.wait_event("Unconsolidatable", saying="it keeps room for CapacityBuffer default/spare")
     cluster.add_deployment("web", 2, cpu="600m")
     cluster.wait_replicas("web", 2, timeout=2)
     eventually(lambda: len(cluster.claims()) == 3)

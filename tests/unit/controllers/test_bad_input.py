@@ -33,14 +33,14 @@ def test_a_host_that_cannot_be_used_says_why_and_recovers_once_it_is_mended(clus
 
     for reason, (fix, _) in cases.items():
         assert fix in cluster.wait_state(hosts[reason], "Unhealthy", reason).status.condition("Ready").message
-        assert fix in cluster.wait_event(reason, hosts[reason])
-    assert "memory 1Gi of 2Gi" in cluster.wait_event("CapacityDrift", small)
+        assert cluster.wait_event(reason, hosts[reason], saying=fix)
+    assert cluster.wait_event("CapacityDrift", small, saying="memory 1Gi of 2Gi")
 
     pin = cluster.wait_state(changed, "Available").status.host_key_fingerprint
     cluster.sim.set(changed, changed_host_key=True)
     cluster.sim.reboot(changed)
     assert cluster.wait_state(changed, "Unhealthy", "HostKeyMismatch").status.host_key_fingerprint == pin
-    assert "hostKeyFingerprint" in cluster.wait_event("HostKeyMismatch", changed)
+    assert cluster.wait_event("HostKeyMismatch", changed, saying="hostKeyFingerprint")
 
     cluster.patch(SSHHost, changed, {"status": {"hostKeyFingerprint": None}})
     cluster.patch(SSHHost, hosts["AuthFailed"], {"spec": {"sshKeySecretRef": {"name": manifests.KEY_SECRET}}})
@@ -100,7 +100,7 @@ def test_a_parked_host_is_never_claimed_but_keeps_the_claim_that_it_has(cluster)
     cluster.annotate(SSHHost, busy, {names.MAINTENANCE: "soon"})
 
     cluster.add_pod("second", "600m")
-    eventually(lambda: "1 parked" in cluster.wait_event("FailedScheduling", "second"))
+    assert cluster.wait_event("FailedScheduling", "second", saying="1 parked")
     assert cluster.host(busy).state == "InUse"
     cluster.annotate(SSHHost, idle, {names.MAINTENANCE: None})
     assert cluster.wait_running("second") == idle

@@ -64,7 +64,7 @@ def test_an_errand_that_never_ends_is_given_up_once(cluster, long_leases):
     cluster.sleep(29 * 60)
     assert cluster.get(Node, node.name).ready and cluster.get(Node, node.name).spec.unschedulable
     cluster.sleep(10 * 60)
-    assert "PersistentVolume/db" in cluster.wait_event("ErrandGivenUp", node.name)
+    assert cluster.wait_event("ErrandGivenUp", node.name, saying="PersistentVolume/db")
     assert cluster.phases(host) == ["install", "join", "leave", "join", "leave"]
     assert cluster.get(Node, node.name).dormant
 

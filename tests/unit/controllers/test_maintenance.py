@@ -209,7 +209,7 @@ def test_a_login_or_a_pause_during_the_update_postpones_the_reboot(cluster, slee
     ask(cluster, host)
     wait_step(cluster, host, "Updating")
     cluster.sim.set(host, hold=[], logins=1)
-    assert "alice is logged in" in cluster.wait_event("MaintenancePostponed")
+    assert cluster.wait_event("MaintenancePostponed", saying="alice is logged in")
     cluster.sleep(120)
     cluster.sim.set(host, hold=["maintain"], logins=0)
     wait_step(cluster, host, "Updating")
@@ -275,7 +275,7 @@ def test_an_upgrade_that_cannot_be_installed_drains_nothing_until_it_is_correcte
     assert len(troubles) == {"fetch": 2, "install": 1}[phase] and all(
         "no such release" in each for each in troubles
     )
-    assert cluster.pods("web") == pods and "no such release" in cluster.wait_event("DisruptionBlocked")
+    assert cluster.pods("web") == pods and cluster.wait_event("DisruptionBlocked", saying="no such release")
 
     for host in hosts:
         cluster.sim.set(host, fail={}, boot_delay=40, delay={"install": 60})

@@ -33,7 +33,7 @@ def test_a_claim_made_by_hand_waits_a_while_for_the_first_probe_of_a_host(cluste
     cluster.add_claim("unserved")
     cluster.add_claim("mistyped", node_class="lba")
     cluster.wait_event("InsufficientCapacityError", "unserved")
-    assert "SSHNodeClass lba does not exist" in cluster.wait_event("CreateFailed", "mistyped")
+    assert cluster.wait_event("CreateFailed", "mistyped", saying="SSHNodeClass lba does not exist")
     eventually(lambda: cluster.claims() == [])
     impatient.stop()
 
@@ -63,7 +63,7 @@ def test_an_expired_node_stays_in_service_until_a_pod_with_no_controller_has_end
     cluster.add_pod()
     cluster.sleep(600)
     (claim,), (node,) = cluster.claims(), cluster.nodes()
-    assert "has no controller" in cluster.wait_event("DisruptionBlocked", claim.name)
+    assert cluster.wait_event("DisruptionBlocked", claim.name, saying="has no controller")
     assert not (claim.deleting or node.spec.unschedulable)
     cluster.delete(Pod, "pod")
     cluster.wait_clean()
@@ -77,7 +77,7 @@ def test_a_device_that_was_remembered_and_has_gone_costs_one_join(cluster):
     cluster.wait_available()
     cluster.patch(SSHHost, host, {"status": {"discovered": {"resources": gpu}}})
     cluster.add_pod(containers=[{"name": "main", "image": "any", "resources": {"requests": gpu}}])
-    assert "example.com/gpu" in cluster.wait_event("ResourceGone", timeout=700)
+    assert cluster.wait_event("ResourceGone", timeout=700, saying="example.com/gpu")
     cluster.sleep(120)
     assert (
         cluster.phases(host) == ["install", "join", "leave"] and cluster.host(host).status.discovered is None

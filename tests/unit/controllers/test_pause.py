@@ -113,7 +113,7 @@ def test_a_replacement_that_is_under_way_is_called_off_and_a_drain_is_finished(c
     eventually(lambda: cluster.sim.state(new)["phase"] == "join")
     pause(cluster)
     cluster.sim.set(new, hold=[])
-    assert "paused by alice" in cluster.wait_event("DisruptionBlocked")
+    assert cluster.wait_event("DisruptionBlocked", saying="paused by alice")
     cluster.sleep(30)
     assert [node.has_taint(names.DISRUPTED) for node in cluster.nodes()] == [False, False]
 
@@ -192,7 +192,7 @@ def test_with_all_nothing_wakes_or_joins_and_no_host_is_blamed_for_it(cluster, p
     cluster.edit(SSHNodeClass, "lab", warmSpares=3)
     cluster.add_pod()
     cluster.sleep(90)
-    assert "3 hosts kept out by `kpssh pause --all`" in cluster.wait_event("FailedScheduling")
+    assert cluster.wait_event("FailedScheduling", saying="3 hosts kept out by `kpssh pause --all`")
     assert [name for name, state in cluster.sim.states().items() if state["powered"]] == [awake]
     assert cluster.claims() == [] and not any(host.status.backoff for host in cluster.hosts())
     pause(cluster)

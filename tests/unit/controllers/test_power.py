@@ -48,7 +48,7 @@ def test_a_sleeping_fleet_wakes_one_host_for_a_pod_and_outlasts_an_outage_and_a_
     cluster.sim.set(woken, never_boots=True)
     cluster.add_pod("second")
     assert cluster.wait_running("second", 120) != woken
-    assert "did not answer within 20s" in cluster.wait_event("BootTimeout", woken)
+    assert cluster.wait_event("BootTimeout", woken, saying="did not answer within 20s")
 
 
 def test_a_window_recovery_and_a_wake_each_bring_a_host_back_and_then_nothing_is_written(cluster, add):

@@ -73,7 +73,7 @@ def test_nodes_that_others_left_behind_or_hold_on_to_are_neither_adopted_nor_rea
     cluster.wait_available()
     cluster.add_pod()
     assert cluster.wait_running() == host
-    assert "in the way" in cluster.wait_event("JoinFailed", blocked)
+    assert cluster.wait_event("JoinFailed", blocked, saying="in the way")
     assert cluster.phases(blocked) == []
 
     cluster.patch(Node, host, {"metadata": {"finalizers": [names.TERMINATION, "example.com/hold"]}})

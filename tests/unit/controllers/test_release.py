@@ -107,7 +107,7 @@ def test_a_worker_that_is_out_but_awake_has_its_kubelet_started(cluster):
     wait_out(cluster, "w")
     cluster.sim.set("w", fail={"join": "no such unit"})
     cluster.delete(SSHHost, "w")
-    assert "no such unit" in cluster.wait_event("ReleaseBlocked", "w")
+    assert cluster.wait_event("ReleaseBlocked", "w", saying="no such unit")
     cluster.sim.set("w", fail={})
     wait_released(cluster, before)
 
@@ -140,7 +140,7 @@ def test_a_sleeper_that_a_person_has_parked_is_not_woken_to_be_released(cluster,
     cluster.annotate(SSHHost, "idle", {names.MAINTENANCE: "new disk"})
     cluster.delete(SSHHost, "idle")
     cluster.sleep(600)
-    assert "someone else has parked it" in cluster.wait_event("ReleaseBlocked", "idle")
+    assert cluster.wait_event("ReleaseBlocked", "idle", saying="someone else has parked it")
     assert not cluster.sim.state("idle")["powered"]
     cluster.annotate(SSHHost, "idle", {names.ABANDON: "true"})
     eventually(lambda: not cluster.host("idle"))

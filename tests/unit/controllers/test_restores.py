@@ -65,7 +65,7 @@ def test_hosts_come_back_without_status(cluster, source, uid):
     host = working(cluster, providerIDSource=source)
     pods, hosts = cluster.pods(), take_away(cluster, "sshhosts")
     cluster.sleep(60)
-    assert "unless that is restored" in cluster.wait_event("AwaitingRestore")
+    assert cluster.wait_event("AwaitingRestore", saying="unless that is restored")
     put_back(cluster, "sshhosts", hosts, uid=uid)
     nothing_restarts(cluster, host, pods)
 

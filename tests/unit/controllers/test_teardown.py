@@ -48,7 +48,7 @@ def test_deleted_hosts_leave_within_the_budgets(cluster):
     for host in hosts:
         cluster.delete(SSHHost, host)
     cluster.sleep(60)
-    assert cluster.pods() == pods and "budgets" in cluster.wait_event("DisruptionBlocked", hosts[0])
+    assert cluster.pods() == pods and cluster.wait_event("DisruptionBlocked", hosts[0], saying="budgets")
 
     for host in hosts:
         cluster.sim.set(host, hold=["leave"])
