@@ -187,10 +187,10 @@ class DisruptionView:
             return Note(candidate, "it has not finished joining", "")
         if self.snapshot.pause:
             return Note(candidate, str(self.snapshot.pause), "")
-        if host.name in self.memory.awaited or self.is_reserved(candidate) or node.name in self._nominated:
-            return Note(candidate, "pods are on their way to it", "")
         if blocked := candidate.why_it_stays(self.moving, self.now, reason):
             return Note(candidate, blocked)
+        if host.name in self.memory.awaited or self.is_reserved(candidate) or node.name in self._nominated:
+            return Note(candidate, "pods are on their way to it", "")
         if host.segment in self.snapshot.dead_segments:
             message = f"no provider is running for segment {host.segment!r}, so `leave` could not run"
             return Note(candidate, message)

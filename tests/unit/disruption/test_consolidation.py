@@ -243,6 +243,14 @@ def test_a_node_that_stays_says_why(objects, said):
     assert said in why_kept(state, state.claims[0])
 
 
+def test_a_cordon_is_named_though_a_pod_waits_for_the_node():
+    """A young Node's cordon counts as temporary, so a pod that was drained from it waits for it."""
+    host, claim, node = serving("a")
+    cordoned = node.but(spec=node.spec.but(unschedulable=True))
+    (note,) = empty_nodes(view(host, claim, cordoned, awaited={"a"}))
+    assert (note.event, note.message) == ("DisruptionBlocked", "someone has cordoned it")
+
+
 def test_nothing_goes_in_a_segment_that_no_provider_serves():
     state = snapshot(serving("a", host={"labels": {names.SEGMENT: "shed"}}), dead_segments={"shed"})
     assert "segment 'shed'" in why_kept(state, state.claims[0])
