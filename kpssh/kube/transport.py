@@ -146,7 +146,7 @@ class Transport:
                 if (reply := await send(refused)).status < 400:
                     return reply
                 async with reply:
-                    error = _error(reply.status, await reply.read())
+                    body = await reply.read()
             except self._failures as failure:
                 if refused or not isinstance(failure, ssl.SSLCertVerificationError):
                     raise self._no_answer(failure) from None
@@ -160,7 +160,8 @@ class Transport:
                 retries -= 1
                 await asyncio.sleep(min(int(wait), LONGEST_PAUSE))
             else:
-                raise error
+                # In a variable, the error would form a cycle that keeps its callers' objects in memory.
+                raise _error(reply.status, body)
 
     def _no_answer(self, error: Exception) -> ApiError:
         # Avoid the error's repr, which lists the request's headers, and a proxy's URL with its password.

@@ -1,7 +1,9 @@
 """The API client against a real API server, through a relay that can fall silent."""
 
 import asyncio
+import gc
 import time
+import weakref
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -18,7 +20,7 @@ from kpssh.fleet.kept_nodes import delete_node
 from kpssh.kube import informer as informer_module
 from kpssh.kube import transport
 from kpssh.kube.client import connect
-from kpssh.kube.errors import Conflict, InvalidObject, NotLeader
+from kpssh.kube.errors import Conflict, InvalidObject, NotFound, NotLeader
 from kpssh.kube.events import Events
 from kpssh.kube.informer import Informer
 from kpssh.kube.writes import update_status
@@ -155,6 +157,19 @@ async def test_racing_writers_lose_no_update_and_a_stale_one_changes_nothing(clu
         with pytest.raises(NotLeader):
             await kube.guarded(deposed).delete(cluster.host("a"))
         assert cluster.host("a").spec.port == 2222
+
+
+async def test_a_refusal_is_freed_without_the_garbage_collector(cluster):
+    """It holds its callers' frames, and a burst of joins has thousands of conflicts."""
+    async with connect(str(cluster.lab.kubeconfig)) as kube:
+        gc.disable()
+        try:
+            await kube.request("GET", "/api/v1/nodes/absent")
+        except NotFound as error:
+            refusal = weakref.ref(error)
+        finally:
+            gc.enable()
+        assert refusal() is None
 
 
 async def test_a_repeated_event_is_sent_once(cluster):

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import IntEnum
 from operator import itemgetter
 from typing import NamedTuple
+from weakref import ref
 
 from kpssh.api import names
 from kpssh.api.attribution import nodes_by_claim
@@ -158,13 +159,12 @@ def _from_claim(
 
 
 class _Steady(NamedTuple):
-    """What an initialized claim came to, and the objects that this rests on."""
+    """What an initialized claim came to, and the objects that this rests on. It keeps none of them alive."""
 
     name: str
-    host: SSHHost
-    existing: Node
+    host: ref[SSHHost]
+    existing: ref[Node]
     node: PlannedNode
-    """It has no `claim`, which would keep the claim alive for ever."""
     since: datetime
     """Time only ends a Node's youth, so a node that is settled stays so from then on."""
 
@@ -190,11 +190,11 @@ def present_nodes(snapshot: Snapshot) -> Iterator[PlannedNode]:
     found, changed = [], []
     for claim in snapshot.claims:
         last = next(iter(_last_reading(claim)), None)
-        if last and id(last.host) in hosts and id(last.existing) in nodes and last.since <= snapshot.now:
-            del nodes[id(last.existing)]
+        is_current = last and id(last.host()) in hosts and last.since <= snapshot.now
+        if last and is_current and (same := nodes.pop(id(last.existing()), None)):
             node = last.node
             fields = node.name, node.stage, node.labels, node.taints, node.allocatable, node.capacity
-            found.append((last.name, PlannedNode(*fields, claim, last.existing)))
+            found.append((last.name, PlannedNode(*fields, claim, same)))
         elif claim.ours:
             changed.append(claim)
     others = {existing.name: existing for existing in nodes.values()}
@@ -244,7 +244,6 @@ def _read_claims(
             spoken_for.add(host.name)
         is_steady = node.stage == Stage.SETTLED and not promised
         if is_steady and host and existing and claim.name in won and existing.claim_ref:
-            _last_reading(claim)[:] = [
-                _Steady(claim.name, host, existing, replace(node, claim=None), snapshot.now)
-            ]
+            bare = replace(node, claim=None, existing=None)
+            _last_reading(claim)[:] = [_Steady(claim.name, ref(host), ref(existing), bare, snapshot.now)]
         yield claim.name, node

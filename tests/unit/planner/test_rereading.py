@@ -45,14 +45,21 @@ def test_a_cluster_that_changes_reads_the_same_as_one_that_is_new(seed):
         state = replace(state, **{kind: objects})
 
 
-def test_only_what_has_changed_is_read_again_and_no_old_claim_is_kept(monkeypatch):
+def test_only_what_has_changed_is_read_again(monkeypatch):
     state, read, original = fleet(), [], nodes._from_claim
     list(present_nodes(state))
     monkeypatch.setattr(
         nodes, "_from_claim", lambda claim, *rest: read.append(claim.name) or original(claim, *rest)
     )
-    old = weakref.ref(state.claims[0])
     state = replace(state, claims=[state.claims[0].but(), *state.claims[1:]])
     assert len(list(present_nodes(state))) == 10 and read == [state.claims[0].name]
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+def test_no_old_version_is_kept_in_memory(kind):
+    state = fleet()
+    list(present_nodes(state))
+    old = [weakref.ref(each) for each in getattr(state, kind)]
+    state = replace(state, **{kind: [each.but() for each in getattr(state, kind)]})
     gc.collect()
-    assert old() is None
+    assert not any(each() for each in old)
