@@ -187,9 +187,8 @@ def _holds(host: SSHHost) -> list[tuple[str, str]]:
 def _power(host: SSHHost, snapshot: Snapshot) -> list[tuple[str, str]]:
     spec, status = host.spec.power, host.status.power
     if spec is None:
-        return [
-            ("Power", "it has no outlet, so it stays on; `kpssh host add --device --outlet` gives it one")
-        ]
+        command = f"kpssh host {'adopt' if host.spec.adoption else 'add'} --device --outlet"
+        return [("Power", f"it has no outlet, so it stays on; `{command}` gives it one")]
     state = f"{status.state}: {status.message}" if status else "`kpssh power` has not looked at it yet"
     found = [("Power", state), ("Outlet", f"{spec.outlet} of {spec.device_ref.name}, policy {spec.policy}")]
     devices = {device.name: device for device in snapshot.power_devices}
