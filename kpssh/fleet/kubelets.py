@@ -1,5 +1,6 @@
 """Whether a running kubelet is kpssh's own, or someone else's and so never to be touched."""
 
+import ipaddress
 from urllib.parse import urlsplit
 
 from kpssh.api import names
@@ -7,7 +8,6 @@ from kpssh.api.adoption import EKS_HYBRID, WORKER_UNITS, why_not_adoptable
 from kpssh.api.attribution import is_ours
 from kpssh.api.core import Node
 from kpssh.api.host import SSHHost
-from kpssh.api.values.address import is_loopback
 from kpssh.ssh import Facts, SSHError
 
 
@@ -100,4 +100,9 @@ def _place(url: str) -> tuple[str, int] | None:
         name, port = parts.hostname or "localhost", parts.port or 443
     except ValueError:
         return None
-    return None if is_loopback(name) else (name, port)
+    # Narrower than `is_loopback`: a kubelet that dials 0.0.0.0 serves a cluster on its own machine.
+    try:
+        local = ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        local = name == "localhost"
+    return None if local else (name, port)
