@@ -84,12 +84,7 @@ class Scene:
         eventually(waiting, every=0.2)
 
     def wait_said(self, reason, name, text, timeout=45):
-        def said():
-            messages = self.cluster.events(reason, name)
-            assert any(text in message for message in messages), (reason, text, messages)
-            return True
-
-        eventually(said, timeout, 0.2)
+        self.cluster.wait_event(reason, name, timeout, saying=text)
 
     def when(self, host, event, phase=None):
         """The times at which a simulated host recorded this."""

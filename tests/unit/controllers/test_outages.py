@@ -127,9 +127,8 @@ def test_leave_runs_once_while_the_deletion_of_its_node_is_refused(cluster, host
     cluster.delete(Pod, "pod")
     eventually(lambda: "leave" in cluster.phases(host))
     cluster.sleep(120)
-    assert cluster.phases(host).count("leave") == 1 and "may not be deleted" in cluster.wait_event(
-        "WriteRefused"
-    )
+    assert cluster.phases(host).count("leave") == 1
+    assert cluster.wait_event("WriteRefused", saying="may not be deleted")
     cluster.api.admit = accepting
     cluster.sim.set(host, fail={})
     cluster.wait_clean()
