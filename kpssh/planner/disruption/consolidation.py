@@ -54,18 +54,26 @@ class Consolidation:
             return note
         if not view.allowed(candidate.pool, "Underutilized"):
             return view.over_budget(candidate, "Underutilized")
-        flap_backoffs = view.memory.flap_backoffs
-        moved = {workload(pod) for pod in candidate.movable} if flap_backoffs else set()
-        for name in sorted(moved & flap_backoffs.keys()):
-            if flap_backoffs[name].holds(view.sizes, view.now):
-                message = (
-                    f"moving the pods of {name} saved no host last time, and the workload has not changed"
-                )
-                return Note(candidate, message, "Unconsolidatable", remembered=True)
-        return None
+        return self._backing_off([candidate])
+
+    def _backing_off(self, candidates: Sequence[Candidate]) -> Note | None:
+        view, backoffs = self._view, self._view.memory.flap_backoffs
+        pods = [pod for candidate in candidates for pod in candidate.movable] if backoffs else []
+        moved = backoffs.keys() & map(workload, pods)
+        held = [name for name in moved if backoffs[name].holds(view.sizes, view.now)]
+        if not held:
+            return None
+        # One flap is blamed on the scheduler's packing, so a move that needs no packing may still be tried.
+        closed = self._avoided | {candidate.host_name for candidate in candidates}
+        if not any(backoffs[name].strikes for name in held) and view.landings.one_takes_all(pods, closed):
+            return None
+        message = f"moving the pods of {min(held)} saved no host last time, and the workload has not changed"
+        return Note(candidates[0], message, "Unconsolidatable", remembered=True)
 
     def attempt(self, candidates: Sequence[Candidate]) -> Command | Note:
         view = self._view
+        if note := self._backing_off(candidates):
+            return note
         price = sum(map(view.price, candidates))
         launches = view.launches_for(
             candidates,

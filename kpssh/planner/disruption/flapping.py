@@ -1,7 +1,8 @@
 """Backs off from consolidations that flap: the evicted pods go pending and make a host join again.
 
-This happens because kube-scheduler packs worse than the planner. The workloads are then not moved until
-a workload in their pool grows or shrinks. Each repeat also waits longer, as some pools change constantly.
+This happens because kube-scheduler packs worse than the planner. The workloads are then not packed again
+until a workload in their pool grows or shrinks. Each repeat also waits longer, as some pools change
+constantly.
 """
 
 from collections import Counter

@@ -140,6 +140,15 @@ class Landings:
                 return f"pod {pod.key} would land on {name}, with no room for its use"
         return None
 
+    def one_takes_all(self, pods: Iterable[Pod], closed: Iterable[str]) -> bool:
+        """Whether one node has room for all the pods. Then none is left out, wherever the others land."""
+        cluster, nodes, total = self._cluster, self._staying(closed), Amounts()
+        for own in map(parse_pod, pods):
+            nodes &= cluster.selected(own) & cluster.tolerated(own.tolerations)
+            add(total, own.footprint.requests)
+        rooms = (cluster.free[index] for index in indices(nodes))
+        return any(all(room.get(key, 0) >= value for key, value in total.items()) for room in rooms)
+
     def _staying(self, leaving: Iterable[str]) -> int:
         cluster = self._cluster
         return cluster.stages[Stage.SETTLED] & ~sum(cluster.by_name.get(name, 0) for name in set(leaving))

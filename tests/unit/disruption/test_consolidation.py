@@ -167,11 +167,29 @@ def test_a_drain_holds_up_the_next_consolidation_but_not_for_ever():
 
 
 def test_a_consolidation_that_bounced_waits_for_the_workload_to_change():
-    first = back_off_flapping(None, {WEB: 2}, b.NOW)
-    assert commands(search(serving("a", 1), serving("b", 1), flap_backoffs={WEB: first})) == []
-    assert commands(search(serving("a", 1), serving("b", 1, 1), flap_backoffs={WEB: first}))
-    again = back_off_flapping(first, {WEB: 2}, b.NOW)
-    assert commands(search(serving("a", 1), serving("b", 1, 1), flap_backoffs={WEB: again})) == []
+    tight = serving("a", 1, 1), serving("b", 3), serving("c", 3)
+    grown = *tight, serving("d", 4)
+    first = back_off_flapping(None, {WEB: 4}, b.NOW)
+    assert commands(search(*tight)) == [(["a"], [])]
+    assert commands(search(*tight, flap_backoffs={WEB: first})) == []
+    assert commands(search(*grown, flap_backoffs={WEB: first}))
+    again = back_off_flapping(first, {WEB: 4}, b.NOW)
+    assert commands(search(*grown, flap_backoffs={WEB: again})) == []
+
+
+def test_after_one_flap_pods_still_move_to_a_node_that_has_room_for_them_all():
+    fleet = serving("a", 2, 1), serving("b", 2, 1), serving("c", 3), serving("large", 5, cpu=10)
+    first = back_off_flapping(None, {WEB: 6}, b.NOW)
+    assert [len(nodes) for nodes, _ in commands(search(*fleet, flap_backoffs={WEB: first}))] == [1]
+    assert commands(search(*fleet, flap_backoffs={WEB: back_off_flapping(first, {WEB: 6}, b.NOW)})) == []
+
+
+def test_after_a_flap_room_on_a_node_that_the_pods_cannot_use_does_not_count():
+    tainted = b.node("large", 10, taints=[{"key": "team", "effect": "NoSchedule"}])
+    fleet = serving("a", 1, 1), serving("b", 3), serving("c", 3)
+    backoffs = {WEB: back_off_flapping(None, {WEB: 4}, b.NOW)}
+    assert commands(search(*fleet, tainted, flap_backoffs=backoffs)) == []
+    assert commands(search(*fleet, b.node("large", 10), flap_backoffs=backoffs))
 
 
 def test_a_command_from_an_older_view_is_checked_again():
