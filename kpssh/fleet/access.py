@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from kpssh.api.core import Secret
 from kpssh.api.host import HostSpec, Jump, SSHHost
+from kpssh.api.manifests.reading import decode
 from kpssh.api.values.clock import monotonic
 from kpssh.fleet.observation import Observation, Presence
 from kpssh.kube.store import Store
@@ -91,7 +92,7 @@ class Access:
             )
         if not (key := secret.value("privateKey")):
             raise BadKey(f"Secret {namespace}/{name} has no key `privateKey`; put the SSH private key there")
-        known_host = (secret.value("knownHost") or b"").decode(errors="replace").strip()
+        known_host = decode(secret.value("knownHost") or b"", "replace").strip()
         passphrase, certificate = secret.value("passphrase"), secret.value("certificate")
         previous = secret.value("previousPrivateKey")
         return Login(

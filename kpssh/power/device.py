@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TypeVar
 
 from kpssh.api.core import Secret
+from kpssh.api.manifests.reading import decode
 from kpssh.api.power import PowerDevice, PowerDeviceSpec
 from kpssh.api.values.backoff import delay
 from kpssh.api.values.clock import monotonic
@@ -334,7 +335,7 @@ class DeviceClient:
 
 def credentials(values: Mapping[str, bytes | None]) -> dict[str, str]:
     """A Secret's values as text, without the newline that an editor adds to a file."""
-    return {key: (value or b"").decode(errors="replace").rstrip("\r\n") for key, value in values.items()}
+    return {key: decode(value or b"", "replace").rstrip("\r\n") for key, value in values.items()}
 
 
 def secret_of(device: PowerDevice, secret: Secret | None) -> dict[str, str] | None:

@@ -200,7 +200,8 @@ def prepare(profile: SSHJoinProfile, phase: PhaseName, inputs: Inputs, verified:
     token = inputs.bootstrap_token
     hidden = [token, token.partition(".")[2]]
     for value in secrets.values():
-        hidden += value, value.strip(), quoted(value)[1:-1]  # the last is what `printf "%q"` makes
+        # The last is what `printf "%q"` makes.
+        hidden += value, value.strip().lstrip("\ufeff"), quoted(value)[1:-1]
     return Prepared(
         script=script,
         env=env,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import asyncssh
 from asyncssh.public_key import CERT_TYPE_USER, SSHOpenSSHCertificate
 
+from kpssh.api.manifests.reading import decode
 from kpssh.ssh.errors import BadKey, LockedKey
 from kpssh.ssh.model import Login
 
@@ -17,13 +18,18 @@ def new_private_key() -> bytes:
     return asyncssh.generate_private_key("ssh-ed25519").export_private_key()
 
 
+def _plain(data: bytes) -> bytes:
+    """A text file as UTF-8, with no byte order mark."""
+    return decode(data, "replace").encode()
+
+
 def load_private_key(data: bytes, passphrase: bytes | None, what: str) -> asyncssh.SSHKey:
     """Slow for a key with a passphrase. An error never quotes the key."""
-    text = b"".join(line.strip() + b"\n" for line in data.removeprefix(b"\xef\xbb\xbf").strip().splitlines())
+    text = b"".join(line.strip() + b"\n" for line in _plain(data).strip().splitlines())
     if b"PRIVATE KEY" not in text:
         raise BadKey(f"{what} is not a private key: use the OpenSSH or PEM file, not the .pub beside it")
     # `echo secret >file` leaves a newline that is no part of the passphrase.
-    for attempt in dict.fromkeys([passphrase, passphrase.rstrip(b"\r\n")] if passphrase else [None]):
+    for attempt in dict.fromkeys([passphrase, _plain(passphrase).rstrip(b"\r\n")] if passphrase else [None]):
         try:
             return asyncssh.import_private_key(text, attempt)
         except ValueError as error:
@@ -39,7 +45,7 @@ def load_private_key(data: bytes, passphrase: bytes | None, what: str) -> asyncs
 
 def load_certificate(data: bytes, key: asyncssh.SSHKey) -> asyncssh.SSHCertificate:
     try:
-        certificate = asyncssh.import_certificate(data.removeprefix(b"\xef\xbb\xbf").strip())
+        certificate = asyncssh.import_certificate(_plain(data).strip())
     except ValueError:
         raise BadKey("the certificate is damaged, or is none: use the whole -cert.pub file") from None
     if certificate.key.public_data != key.public_data:

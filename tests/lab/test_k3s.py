@@ -61,7 +61,7 @@ def test_it_joins_with_either_token_and_leaves_nothing_running(cluster, lab, k3s
 
     token = 'it\'s "$(reboot)" & \\more: #'
     k3s.tell(agent_token=token)
-    cluster.add_secret("k3s", token=f"{token}\n")
+    cluster.add_secret("k3s", token=f"\ufeff{token}\r\n")
     cluster.edit(SSHNodeClass, "lab", joinSecretRef={"name": "k3s"})
     taints = [{"key": "new", "effect": "NoSchedule"}]
     cluster.edit(NodePool, "lab", template={"spec": {"taints": taints}})

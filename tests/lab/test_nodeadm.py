@@ -33,7 +33,8 @@ def eks(cluster, tmp_path):
             set_swap(cluster.lab, host, "file")
         cluster.run()
         cluster.apply(shipped.manifest("nodeadm-ssm"))
-        cluster.add_secret("activation", **ACTIVATION)
+        # As a Windows editor saves them.
+        cluster.add_secret("activation", **{key: f"\ufeff{each}\r\n" for key, each in ACTIVATION.items()})
         variables = {"clusterName": "edge", "region": "eu-west-1", "k8sVersion": "1.33", "k8sMinor": None}
         node_class = {
             "joinProfileRef": {"name": "nodeadm-ssm"},

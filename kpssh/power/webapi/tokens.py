@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from kpssh.api.core import Secret
 from kpssh.api.holds import FORCE_SLEEP, HOOK, REQUESTS, SLEEP, WAKE, WEBHOOK
 from kpssh.api.host import SSHHost
+from kpssh.api.manifests.reading import decode
 from kpssh.power.requests import Declined
 
 SHORTEST = 16
@@ -43,7 +44,9 @@ class Token:
 
 def read_tokens(secret: Secret | None) -> tuple[list[Token], list[str]]:
     """The usable tokens, and why each other is disabled. No message quotes a value."""
-    values = {key: (secret.value(key) or b"").strip() for key in secret.data} if secret else {}
+    values = (
+        {key: decode(secret.value(key) or b"", "replace").strip() for key in secret.data} if secret else {}
+    )
     named = sorted({key.split(".")[1] for key in values if key.startswith("token.")})
     tokens, faults = [], []
     for key in (*({UNLIMITED} & values.keys()), *(f"token.{name}" for name in named)):
@@ -54,11 +57,11 @@ def read_tokens(secret: Secret | None) -> tuple[list[Token], list[str]]:
     return tokens, faults
 
 
-def _token(key: str, values: dict[str, bytes]) -> Token:
-    if len(value := values.get(key, b"")) < SHORTEST:
+def _token(key: str, values: dict[str, str]) -> Token:
+    if len(value := values.get(key, "")) < SHORTEST:
         raise ValueError(f"put {SHORTEST} characters or more under that key")
     if key == UNLIMITED:
-        return Token(key, value)
+        return Token(key, value.encode())
     if (name := key.removeprefix("token.")) in ("", UNLIMITED):
         raise ValueError("give it another name")
     others = (
@@ -66,16 +69,16 @@ def _token(key: str, values: dict[str, bytes]) -> Token:
     )
     if twin := next((each for each in others if values[each] == value), None):
         raise ValueError(f"give it a value of its own, not that of `{twin}`")
-    hosts, actions = (_words(values.get(f"{key}.{limit}", b"")) for limit in ("hosts", "actions"))
+    hosts, actions = (_words(values.get(f"{key}.{limit}", "")) for limit in ("hosts", "actions"))
     if not hosts or not all(re.fullmatch(r"[-a-z0-9.*?]+", each) for each in hosts):
         raise ValueError(f"list its hosts under `{key}.hosts`, as names or patterns such as ci-*")
     if not actions or not set(actions) <= {*ACTIONS, "read", "*"}:
         raise ValueError(f"put * under `{key}.actions`, or some of read, {', '.join(ACTIONS)}")
-    return Token(name, value, hosts, ACTIONS if "*" in actions else actions)
+    return Token(name, value.encode(), hosts, ACTIONS if "*" in actions else actions)
 
 
-def _words(text: bytes) -> tuple[str, ...]:
-    return tuple(text.decode("utf-8-sig", "replace").replace(",", " ").split())
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
 
 
 def bearer(header: str, tokens: Iterable[Token]) -> Token | None:

@@ -23,7 +23,7 @@ def read(values):
 
 def test_files_as_editors_save_them_give_the_same_token():
     saved = {
-        "token.ci": f"{CI}\r\n",
+        "token.ci": f"\ufeff{CI}\r\n",
         "token.ci.hosts": "\ufeffci-*\r\n",
         "token.ci.actions": "wake,\n auto\n",
     }

@@ -77,6 +77,8 @@ async def test_keys_work_as_people_paste_them(sshd, ssh):
         (plain, b"needless"),
         (locked, b"secret"),
         (locked, b"secret\n"),
+        (locked, "secret\r\n".encode("utf-8-sig")),
+        (locked.decode().encode("utf-16"), "secret\r\n".encode("utf-16")),
     ]:
         assert (
             await ssh.probe(sshd.target(login=sshd.login(private_key=key, passphrase=passphrase)), 30)

@@ -56,6 +56,12 @@ async def bench():
         yield made
 
 
+async def test_a_byte_order_mark_does_not_make_a_revoked_host_key_trusted(bench, sshd):
+    revoked = f"\ufeff@revoked * {public(sshd.host_keys['ssh-ed25519'])}\r\n"
+    host = builders.host(**bench.way(sshd, knownHost=revoked.encode()))
+    assert await bench.shows(host) == (Presence.LOGIN_FAILED, "HostKeyMismatch")
+
+
 @pytest.fixture
 def remote(monkeypatch):
     """Loopback stands in for another machine."""

@@ -644,7 +644,8 @@ spec:
       find_token() {
         local LC_ALL=C hash
         token=${KPSSH_SECRET_TOKEN:-${KPSSH_BOOTSTRAP_TOKEN:-}}
-        token=${token%$'\n'}
+        token=${token#$'\xef\xbb\xbf'}
+        token=${token%"${token##*[![:space:]]}"}
         [[ $token =~ ^[[:print:]]+$ ]] || die "the secret key token must be one line of ASCII"
         if [[ $token == K10* ]]; then
           declare -F kpssh_pin >/dev/null || return 0

@@ -128,7 +128,8 @@ spec:
           id=00000000-0000-0000-0000-000000000000 code=already-registered-with-ssm
         else
           id=${KPSSH_SECRET_ACTIVATIONID:-} code=${KPSSH_SECRET_ACTIVATIONCODE:-}
-          id=${id%$'\n'} code=${code%$'\n'}
+          id=${id#$'\xef\xbb\xbf'} code=${code#$'\xef\xbb\xbf'}
+          id=${id%"${id##*[![:space:]]}"} code=${code%"${code##*[![:space:]]}"}
           [[ -n $id && -n $code ]] ||
             die "this host needs an SSM activation: put activationId and activationCode in the class's join Secret"
           # Checked here because nodeadm repeats a malformed value in its error.
@@ -345,7 +346,8 @@ spec:
           id=00000000-0000-0000-0000-000000000000 code=already-registered-with-ssm
         else
           id=${KPSSH_SECRET_ACTIVATIONID:-} code=${KPSSH_SECRET_ACTIVATIONCODE:-}
-          id=${id%$'\n'} code=${code%$'\n'}
+          id=${id#$'\xef\xbb\xbf'} code=${code#$'\xef\xbb\xbf'}
+          id=${id%"${id##*[![:space:]]}"} code=${code%"${code##*[![:space:]]}"}
           [[ -n $id && -n $code ]] ||
             die "this host needs an SSM activation: put activationId and activationCode in the class's join Secret"
           # Checked here because nodeadm repeats a malformed value in its error.
@@ -572,7 +574,8 @@ spec:
           id=00000000-0000-0000-0000-000000000000 code=already-registered-with-ssm
         else
           id=${KPSSH_SECRET_ACTIVATIONID:-} code=${KPSSH_SECRET_ACTIVATIONCODE:-}
-          id=${id%$'\n'} code=${code%$'\n'}
+          id=${id#$'\xef\xbb\xbf'} code=${code#$'\xef\xbb\xbf'}
+          id=${id%"${id##*[![:space:]]}"} code=${code%"${code##*[![:space:]]}"}
           [[ -n $id && -n $code ]] ||
             die "this host needs an SSM activation: put activationId and activationCode in the class's join Secret"
           # Checked here because nodeadm repeats a malformed value in its error.
