@@ -12,6 +12,7 @@ import hmac
 import json
 import os
 import re
+import shutil
 import subprocess
 import threading
 import time
@@ -87,6 +88,8 @@ except ValueError:
     key = b""
 if len(key) < 24:
     parser.error("set SIGNING_SECRET to the PowerDevice's signingSecret, from `openssl rand -base64 32`")
+if not shutil.which(args.command[0]):
+    parser.error(f"cannot run {args.command[0]}: check its path, and that it is executable")
 seen, lock = {}, threading.Lock()
 server = ThreadingHTTPServer((args.listen, args.port), Receiver)
 print(f"listening on port {server.server_port}", flush=True)

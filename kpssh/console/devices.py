@@ -32,6 +32,12 @@ _NEEDED = {
 } | dict.fromkeys(("unifi", "mikrotik", "turingpi", "redfish", "ipmi"), ("username", "password"))
 
 
+def needed_credentials(device: PowerDevice) -> tuple[str, ...]:
+    spec = device.spec
+    v3 = spec.driver == "snmp" and spec.snmp and spec.snmp.version == "v3"
+    return ("username", "authPassword") if v3 else _NEEDED.get(spec.driver, ())
+
+
 def device_manifest(name: str, namespace: str, segment: str | None, spec: Json) -> Json:
     wanted = manifest(names.API_VERSION, PowerDevice.KIND, name, namespace, spec=spec)
     if segment:
@@ -71,10 +77,7 @@ class Registration:
         return ref.name if ref else f"{self.device.name}-credentials"
 
     def missing_credentials(self) -> list[str]:
-        spec = self.device.spec
-        v3 = spec.driver == "snmp" and spec.snmp and spec.snmp.version == "v3"
-        needed = ("username", "authPassword") if v3 else _NEEDED.get(spec.driver, ())
-        return [key for key in needed if key not in self.credentials]
+        return [key for key in needed_credentials(self.device) if key not in self.credentials]
 
     def unpinned_certificate(self) -> str | None:
         """The fingerprint of a certificate that the device would not be trusted with as it is."""

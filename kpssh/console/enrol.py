@@ -25,7 +25,7 @@ from kpssh.fleet.access import Access, SecretNotFound
 from kpssh.fleet.kubelets import AdoptionRefused, adoption_verdict
 from kpssh.fleet.runtime.manager import Manager
 from kpssh.kube.writes import update_status
-from kpssh.power.outlets import Fault
+from kpssh.power.outlets import Fault, Plug
 from kpssh.power.wiring import wire
 from kpssh.probe.verdict import from_probe
 from kpssh.ssh import AuthFailed, Facts, SSHError, SudoFailed
@@ -146,6 +146,8 @@ class Enrolment:
             elif isinstance(plug, Fault) and "power" in each.draft.manifest["spec"]:
                 advice = " (`kpssh device add`)" if plug.reason == "DeviceNotFound" else ""
                 faults.append(f"{where}: {plug.message}{advice}")
+            elif isinstance(plug, Plug) and (power := each.host.spec.power) and power.sleep == "suspend":
+                faults += [f"{where}: {why}"] if (why := plug.why_no_suspend) else []
         return faults
 
     async def _probe_all(self, candidates: list[_Candidate], copy_key: bool, dry_run: bool) -> None:

@@ -45,7 +45,8 @@ def as_it_will_be(wanted: Json, held: Json | None, changes: Json) -> Json:
     metadata = {
         key: value for key in ("name", "namespace", "labels") if (value := merged["metadata"].get(key))
     }
-    return {key: value for key, value in merged.items() if key != "status"} | {"metadata": metadata}
+    first = {key: wanted[key] for key in ("apiVersion", "kind")}
+    return first | {key: value for key, value in merged.items() if key != "status"} | {"metadata": metadata}
 
 
 async def stored(kube: Kube, wanted: Json) -> Json | None:

@@ -22,6 +22,13 @@ class Plug:
     cuts: bool = True
     reports_machine: bool = False
 
+    @property
+    def why_no_suspend(self) -> str | None:
+        if not self.cuts or self.reports_machine:
+            return None
+        fix = "use a wol, redfish or ipmi device, or set sleep to halt"
+        return f"its device only switches the supply, which cannot end a suspend; {fix}"
+
 
 @dataclass(frozen=True)
 class Sample:

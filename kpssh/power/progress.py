@@ -112,7 +112,7 @@ async def follow(
     def changed(old: SSHHost | None, new: SSHHost | None) -> None:
         nonlocal last
         if (seen := new or old) and seen.uid == host.uid and not ended.is_set():
-            if (progress := tracker.judge(new)) != last and say:
+            if (progress := tracker.judge(new)) != last and progress.result != "failed" and say:
                 say(progress.text)
             last = progress
             if last.result != "pending":

@@ -127,7 +127,7 @@ def test_many_faults_at_once_are_each_found_with_their_fix(cluster, lab, old_crd
     (cgroup,) = cluster.add_simulated(memory_cgroup=False)
     (clock,) = cluster.add_simulated(clock_skew=-86400)
     cluster.add_simulated(spec={"sshKeySecretRef": {"name": "lost"}})
-    device = {"driver": "snmp", "address": "127.0.0.1"}
+    device = {"driver": "snmp", "address": "127.0.0.1", "secretRef": {"name": "poe"}}
     cluster.apply(
         manifests.manifest(names.API_VERSION, "PowerDevice", "poe", names.DEFAULT_NAMESPACE, spec=device)
     )
@@ -159,6 +159,7 @@ def test_many_faults_at_once_are_each_found_with_their_fix(cluster, lab, old_crd
         found, "Endpoint and CA"
     )
     assert "kpssh-system/join" in said(found, "Secrets") and "kpssh-system/lost" in said(found, "Secrets")
+    assert any(each["fix"].endswith("generic poe --from-file=community=FILE") for each in found["Secrets"])
     fixes = {each["problem"].split(":")[0]: each["fix"] for each in found["Hosts"]}
     assert fixes.keys() == {f"host {name}" for name in (sudo, cgroup, clock)}
     assert "NOPASSWD" in fixes[f"host {sudo}"] and "NTP" in fixes[f"host {clock}"]

@@ -165,5 +165,5 @@ def test_the_kubelet_goes_up_a_minor_version_within_a_budget_and_a_bad_one_drain
     assert fewest_ready(cluster, listed) == 1
     eventually(lambda: [rack.power(host).state for host in HOSTS].count("Off") == 1, 120)
     (sleeper,) = (host for host in HOSTS if rack.power(host).state == "Off")
-    assert f"since its install on {sleeper}" in cluster.kpssh("doctor")
+    assert f"on {sleeper} is outdated" in cluster.kpssh("doctor")
     lab.sh(cluster.nodes()[0].annotations[names.HOST], "test ! -e /opt/kpssh/bin/kubelet.new")

@@ -87,7 +87,9 @@ def test_boards_go_from_a_list_to_a_pool_that_sleeps_and_explains_itself(cluster
         cluster.patch(SSHHost, board["name"], {"spec": {"power": {"haltGrace": "1s"}}})
     change = ("host", "add", "one", "two", "--policy")
     assert "needs a window" in kpssh(*change, "Scheduled", status=1)
+    assert "cannot end a suspend" in kpssh("host", "add", "one", "--sleep", "suspend", status=1)
     printed, _ = yaml.safe_load_all(kpssh.run(*change, "OnDemand", "-o", "yaml").stdout)
+    assert list(printed) == ["apiVersion", "kind", "metadata", "spec"]
     assert SSHHost.model_validate(printed).spec == cluster.host("one").spec
     cluster.patch(PowerDevice, "poe", {"spec": {"stagger": "0s", "minOffTime": "1s", "pollInterval": "1s"}})
 

@@ -15,6 +15,7 @@ from kpssh.api.errors import KpsshError
 from kpssh.api.manifests.crds import crd_name, crds
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.values.address import is_loopback
+from kpssh.console.devices import needed_credentials
 from kpssh.console.distribution import dns_variables, why_no_plain_kubelet
 from kpssh.console.doctor.findings import Finding, error, from_message, warning
 from kpssh.console.setup import public_key_of
@@ -224,15 +225,18 @@ async def secrets(manager: Manager, snapshot: Snapshot) -> AsyncIterator[Finding
         for c in snapshot.classes
         if c.spec.join_secret_ref
     }
-    others |= {
-        d.spec.secret_ref.name: f"PowerDevice {d.name}" for d in snapshot.power_devices if d.spec.secret_ref
-    }
+    devices = {d.spec.secret_ref.name: d for d in snapshot.power_devices if d.spec.secret_ref}
+    others |= {name: f"PowerDevice {device.name}" for name, device in devices.items()}
     for fault in read_tokens(cache.get(manager.settings.webhook_secret))[1]:
         yield from_message(f"Secret {manager.settings.webhook_secret}", fault, "")
     for name, user in sorted((others | keys).items()):
         if (secret := cache.get(name)) is None:
-            source = "privateKey=KEY_FILE" if name in keys else "KEY=FILE"
-            fix = f"kubectl -n {namespace} create secret generic {name} --from-file={source}"
+            needed = needed_credentials(devices[name]) if name in devices else ()
+            sources = (
+                ["privateKey=KEY_FILE"] if name in keys else [f"{key}=FILE" for key in needed or ["KEY"]]
+            )
+            flags = " ".join(f"--from-file={source}" for source in sources)
+            fix = f"kubectl -n {namespace} create secret generic {name} {flags}"
             yield error(f"Secret {namespace}/{name}, which {user} names, does not exist", fix)
         elif name in keys:
             try:

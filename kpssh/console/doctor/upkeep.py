@@ -77,8 +77,8 @@ def skew(snapshot: Snapshot, server: str) -> Iterator[Finding]:
             opening = next_opening(node_class, snapshot.now)
             until = f"until their window at {rfc3339(opening)}" if opening else "with no maintenance window"
             yield warning(
-                f"SSHNodeClass {node_class.name} has changed since its install on {some(outdated)}, "
-                f"so {until} a pod that needs such a host waits for `install` too",
+                f"the install of SSHNodeClass {node_class.name} on {some(outdated)} is outdated or "
+                f"unfinished, so {until} a pod that needs such a host waits for `install` too",
                 f"kpssh host maintain {' '.join(outdated[:5])}",
             )
 

@@ -110,16 +110,9 @@ def it_could_be_woken(case: Case) -> Refusal | None:
     view, facts = case.view, case.seen.facts
     if fault := view.device_fault:
         return Refusal(fault.reason, fault.message, case.patience, fault_state(view))
-    is_supply = isinstance(view.plug, Plug) and view.plug.cuts and not view.reports_machine
-    if (
-        is_supply
-        and case.act is Act.HALT
-        and view.power.sleep == "suspend"
-        and not (case.forced or case.cycling)
-    ):
-        fix = "use a wol, redfish or ipmi device, or set sleep to halt"
-        message = f"its device only switches the supply, which cannot end a suspend; {fix}"
-        return Refusal("Misconfigured", message, state=PowerState.FAILED)
+    suspends = case.act is Act.HALT and view.power.sleep == "suspend" and not (case.forced or case.cycling)
+    if suspends and isinstance(view.plug, Plug) and (why := view.plug.why_no_suspend):
+        return Refusal("Misconfigured", why, state=PowerState.FAILED)
     if isinstance(view.plug, Plug) and facts and view.plug.outlet in facts.unarmed and not case.forced:
         return Refusal("NotArmed", f"it stays on because {not_armed(view.plug.outlet)}")
     return None

@@ -14,11 +14,13 @@ import pytest
 from kpssh.api.power import PowerDevice
 from kpssh.console.devices import Registration, device_manifest
 from kpssh.power import drivers
+from kpssh.power.device import credentials
 from kpssh.power.drivers.base import Misconfigured, Reading
 from kpssh.power.drivers.webhook import signature
 from kpssh.ssh import Facts
 
 KEY = base64.b64encode(bytes(range(32))).decode()
+RECEIVER = Path(__file__).parents[3] / "hooks/receiver.py"
 RELAY = 'case $1 in status) cat "$0.$2.$3" ;; *) echo "$1" >"$0.$2.$3" ;; esac'
 PLUGIN = """
 import time
@@ -41,11 +43,22 @@ class Relay(Driver):
 
 @pytest.fixture
 def receiver(tmp_path):
-    script = Path(__file__).parents[3] / "hooks/receiver.py"
-    argv = [sys.executable, script, "--port=0", "--", "/bin/sh", "-c", RELAY, tmp_path / "relay"]
+    argv = [sys.executable, RECEIVER, "--port=0", "--", "/bin/sh", "-c", RELAY, tmp_path / "relay"]
     with subprocess.Popen(argv, env={"SIGNING_SECRET": KEY}, stdout=subprocess.PIPE, text=True) as process:
         yield f"http://127.0.0.1:{process.stdout.readline().split()[-1]}/power?key=hush"
         process.kill()
+
+
+def test_the_receiver_does_not_start_with_a_command_that_it_cannot_run(tmp_path):
+    (relay := tmp_path / "relay").write_text(RELAY)
+    argv = [sys.executable, RECEIVER, "--port=0", relay]
+    ran = subprocess.run(argv, env={"SIGNING_SECRET": KEY}, capture_output=True, text=True, timeout=30)
+    assert ran.returncode == 2 and "executable" in ran.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_credential_is_the_same_however_its_file_was_saved(encoding):
+    assert credentials({"community": " pässword\r\n".encode(encoding)}) == {"community": " pässword"}
 
 
 def test_the_signature_matches_the_example_of_standard_webhooks():
