@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 
 from kpssh.api.values.quantity import amounts
 from kpssh.planner.disruption.candidates import Candidate
@@ -13,6 +14,7 @@ MOST_AT_ONCE = 100
 # Under `Balanced`, the share of the price saved must be at least this times the share of pods disturbed.
 BALANCE = 0.5
 _ROUNDING = 1e-9
+_MOST_TRIED = 3
 _NO_ROOM = "its pods do not all fit on the other nodes, or on those and one cheaper host that is awake"
 
 
@@ -58,17 +60,23 @@ class Consolidation:
 
     def _backing_off(self, candidates: Sequence[Candidate]) -> Note | None:
         view, backoffs = self._view, self._view.memory.flap_backoffs
-        pods = [pod for candidate in candidates for pod in candidate.movable] if backoffs else []
-        moved = backoffs.keys() & map(workload, pods)
-        held = [name for name in moved if backoffs[name].holds(view.sizes, view.now)]
+        moved = {workload(pod) for each in candidates for pod in each.movable} if backoffs else set()
+        held = [name for name in moved & backoffs.keys() if backoffs[name].holds(view.sizes, view.now)]
         if not held:
             return None
         # One flap is blamed on the scheduler's packing, so a move that needs no packing may still be tried.
-        closed = self._avoided | {candidate.host_name for candidate in candidates}
-        if not any(backoffs[name].strikes for name in held) and view.landings.one_takes_all(pods, closed):
+        if not any(backoffs[name].strikes for name in held) and self._one_node_takes_all(candidates):
             return None
         message = f"moving the pods of {min(held)} saved no host last time, and the workload has not changed"
         return Note(candidates[0], message, "Unconsolidatable", remembered=True)
+
+    def _one_node_takes_all(self, candidates: Sequence[Candidate]) -> bool:
+        view, pods = self._view, (pod for candidate in candidates for pod in candidate.movable)
+        closed = self._avoided | {candidate.host_name for candidate in candidates}
+        return any(
+            view.launches_for(candidates, avoid=view.cluster.by_name.keys() - {name}) is not None
+            for name in islice(view.landings.with_room_for_all(pods, closed), _MOST_TRIED)
+        )
 
     def attempt(self, candidates: Sequence[Candidate]) -> Command | Note:
         view = self._view

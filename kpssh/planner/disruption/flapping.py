@@ -37,7 +37,12 @@ class FlapBackoff:
 
 
 def back_off_flapping(last: FlapBackoff | None, sizes: Mapping[str, int], now: datetime) -> FlapBackoff:
-    strikes = last.strikes + 1 if last and (now - last.until).total_seconds() < 2 * LONGEST_PAUSE else 0
+    strikes = 0
+    if last and (
+        (now - last.until).total_seconds() < 2 * LONGEST_PAUSE
+        or all(sizes.get(name, size) == size for name, size in last.sizes.items())
+    ):
+        strikes = last.strikes + 1
     return FlapBackoff(
         sizes, strikes, now + timedelta(seconds=delay(strikes, FIRST_PAUSE, LONGEST_PAUSE, factor=4))
     )

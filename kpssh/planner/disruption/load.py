@@ -140,14 +140,15 @@ class Landings:
                 return f"pod {pod.key} would land on {name}, with no room for its use"
         return None
 
-    def one_takes_all(self, pods: Iterable[Pod], closed: Iterable[str]) -> bool:
-        """Whether one node has room for all the pods. Then none is left out, wherever the others land."""
+    def with_room_for_all(self, pods: Iterable[Pod], closed: Iterable[str]) -> Iterator[str]:
+        """The nodes that could each take all the pods, by their requests, selectors and tolerations."""
         cluster, nodes, total = self._cluster, self._staying(closed), Amounts()
         for own in map(parse_pod, pods):
             nodes &= cluster.selected(own) & cluster.tolerated(own.tolerations)
             add(total, own.footprint.requests)
-        rooms = (cluster.free[index] for index in indices(nodes))
-        return any(all(room.get(key, 0) >= value for key, value in total.items()) for room in rooms)
+        for index in indices(nodes):
+            if all(cluster.free[index].get(key, 0) >= value for key, value in total.items()):
+                yield cluster.nodes[index].name
 
     def _staying(self, leaving: Iterable[str]) -> int:
         cluster = self._cluster

@@ -191,6 +191,18 @@ def test_after_a_flap_room_on_a_node_that_the_pods_cannot_use_does_not_count():
     assert commands(search(*fleet, tainted, flap_backoffs=backoffs)) == []
     assert commands(search(*fleet, b.node("large", 10), flap_backoffs=backoffs))
 
+    web = [b.pod(cpu=1, owner=OWNER, labels={"app": "web"}) for _ in range(2)]
+    repelling = b.node("large", 10), b.pod(node="large", affinity=b.apart(b.term("web")))
+    fleet = serving("a", *web), serving("b", b.pod(cpu=3)), serving("c", b.pod(cpu=3)), *repelling
+    assert commands(search(*fleet)) == [(["a"], [])]
+    assert commands(search(*fleet, flap_backoffs={WEB: back_off_flapping(None, {WEB: 2}, b.NOW)})) == []
+
+
+def test_a_flap_is_forgotten_with_time_only_if_the_workload_has_changed():
+    first, next_night = back_off_flapping(None, {WEB: 4}, b.NOW), b.NOW + timedelta(days=1)
+    assert back_off_flapping(first, {WEB: 4}, next_night).strikes == 1
+    assert back_off_flapping(first, {WEB: 5}, next_night).strikes == 0
+
 
 def test_a_command_from_an_older_view_is_checked_again():
     command = next(each for each in search(serving("a", 1), serving("b", 1)) if isinstance(each, Command))
