@@ -83,7 +83,8 @@ parser.add_argument("--port", default=8090, type=int)
 parser.add_argument("command", nargs="+")
 args = parser.parse_args()
 try:
-    key = base64.b64decode(os.environ.pop("SIGNING_SECRET", "").removeprefix("whsec_"), validate=True)
+    secret = os.environ.pop("SIGNING_SECRET", "").strip("\ufeff\r\n")
+    key = base64.b64decode(secret.removeprefix("whsec_"), validate=True)
 except ValueError:
     key = b""
 if len(key) < 24:

@@ -166,7 +166,10 @@ def _option(text: str) -> tuple[str, str]:
 
 
 def _credential(text: str) -> tuple[str, bytes]:
+    from kpssh.api.manifests.reading import decode
+
     key, sign, file = text.partition("=")
     if not sign:
         raise KpsshError("--from-file takes KEY=FILE, such as community=./community.txt")
-    return key, secrets.read_file(Path(file), f"--from-file {key}").rstrip(b"\r\n")
+    data = secrets.read_file(Path(file), f"--from-file {key}")
+    return key, decode(data, "replace").rstrip("\r\n").encode()

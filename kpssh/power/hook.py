@@ -36,7 +36,7 @@ from kpssh.fleet.runtime.manager import Manager, forever, open_manager
 from kpssh.fleet.runtime.settings import Settings
 from kpssh.kube.errors import Conflict
 from kpssh.power import wiring
-from kpssh.power.device import DeviceClient
+from kpssh.power.device import DeviceClient, credentials
 from kpssh.power.drivers.base import Driver, Outlet, Reading
 from kpssh.power.executor import Executor
 from kpssh.power.hosts import SSHHosts
@@ -293,7 +293,9 @@ def parser(summary: str | None) -> ArgumentParser:
 
 def run(args: Namespace, device: Json, variables: Mapping[str, str]) -> NoReturn:
     """`variables` names the environment variable for each key of the driver's Secret."""
-    secret = {key: os.environ[name] for key, name in variables.items() if name in os.environ}
+    secret = credentials(
+        {key: os.fsencode(os.environ[name]) for key, name in variables.items() if name in os.environ}
+    )
     try:
         spec = PowerDeviceSpec.model_validate({"address": args.address, **device})
         end = asyncio.run(_switch(args, spec, secret))

@@ -130,7 +130,9 @@ def _check(what: str, variable: str, value: str, verified: bool) -> None:
     try:
         size = len(f"{variable}={value}".encode())
     except UnicodeEncodeError:
-        raise _refuse(what, "is not UTF-8 text; store it as base64 and decode it in the script") from None
+        raise _refuse(
+            what, "is not UTF-8 text; save it as that, or store it as base64 for a script to decode"
+        ) from None
     if "\0" in value:
         raise _refuse(what, "holds a NUL byte; store it as base64 and decode it in the script")
     if size > _LONGEST_VARIABLE:

@@ -29,7 +29,9 @@ def load_private_key(data: bytes, passphrase: bytes | None, what: str) -> asyncs
     if b"PRIVATE KEY" not in text:
         raise BadKey(f"{what} is not a private key: use the OpenSSH or PEM file, not the .pub beside it")
     # `echo secret >file` leaves a newline that is no part of the passphrase.
-    for attempt in dict.fromkeys([passphrase, _plain(passphrase).rstrip(b"\r\n")] if passphrase else [None]):
+    trimmed = [each.rstrip(b"\r\n") for each in (passphrase, _plain(passphrase))] if passphrase else []
+    attempts = [passphrase or None, *trimmed]
+    for attempt in dict.fromkeys(attempts):
         try:
             return asyncssh.import_private_key(text, attempt)
         except ValueError as error:

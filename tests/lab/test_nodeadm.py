@@ -159,6 +159,7 @@ def test_a_join_that_fails_halfway_leaves_no_node_and_does_not_look_warm(cluster
 
 
 def test_behind_an_older_shim_the_node_is_adopted_without_a_boot_id(cluster, lab, eks, tmp_path):
+    cluster.add_secret("activation", **ACTIVATION)  # Verified mode carries no newline
     signer = write_key(tmp_path / "signer").export_public_key().decode().strip()
     sign = [sys.executable, "-m", "kpssh", "profile", "sign", "nodeadm-ssm", "--key", tmp_path / "signer"]
     cluster.apply(yaml.safe_load(lab.run(sign, check=True).stdout))

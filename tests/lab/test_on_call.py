@@ -59,7 +59,7 @@ def test_a_bundle_has_the_fleet_and_no_secret_wherever_that_was_put(cluster, lab
         name: f"planted-{name}-4711" for name in ("key", "var", "script", "note", "env", "url", "option")
     }
     cluster.run()
-    cluster.add_secret("join", password=planted["key"])
+    cluster.add_secret("join", password=f"\ufeff{planted['key']}\r\n")
     cluster.add_pool(node_class={"vars": {"token": planted["var"], "k8sMinor": "1.34"}})
     scripts = {"join": f"echo {planted['script']}", "leave": "true"}
     device = {"driver": "webhook", "address": f"http://127.0.0.1:9/hook/{planted['url']}"}

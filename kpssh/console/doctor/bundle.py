@@ -19,6 +19,7 @@ from kpssh.api.core import DaemonSet, Lease, Node, PodDisruptionBudget, Secret
 from kpssh.api.errors import KpsshError
 from kpssh.api.host import SSHHost
 from kpssh.api.karpenter import NodeClaim, NodeOverlay, NodePool
+from kpssh.api.manifests.reading import decode
 from kpssh.api.nodeclass import SSHNodeClass
 from kpssh.api.pod import Pod
 from kpssh.api.power import PowerDevice
@@ -91,8 +92,9 @@ class _Bundle:
     async def _secret_keys(self) -> Json:
         found = await self._kube.list(Secret, self._namespace, fields="type!=helm.sh/release.v1")
         for secret in found:
-            values = (secret.value(key) or b"" for key in secret.data if not _TOKEN_LIMIT.fullmatch(key))
+            values = [secret.value(key) or b"" for key in secret.data if not _TOKEN_LIMIT.fullmatch(key)]
             self.secrets |= {value.decode(errors="surrogateescape") for value in values}
+            self.secrets |= {decode(value, "replace") for value in values}
         return {secret.name: sorted(secret.data) for secret in found}
 
     async def _objects(self, model: type[Resource]) -> list[Json]:

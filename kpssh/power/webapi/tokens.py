@@ -44,9 +44,7 @@ class Token:
 
 def read_tokens(secret: Secret | None) -> tuple[list[Token], list[str]]:
     """The usable tokens, and why each other is disabled. No message quotes a value."""
-    values = (
-        {key: decode(secret.value(key) or b"", "replace").strip() for key in secret.data} if secret else {}
-    )
+    values = {key: _text(secret.value(key) or b"") for key in secret.data} if secret else {}
     named = sorted({key.split(".")[1] for key in values if key.startswith("token.")})
     tokens, faults = [], []
     for key in (*({UNLIMITED} & values.keys()), *(f"token.{name}" for name in named)):
@@ -57,8 +55,13 @@ def read_tokens(secret: Secret | None) -> tuple[list[Token], list[str]]:
     return tokens, faults
 
 
+def _text(data: bytes) -> str:
+    """A caller's header is often made from the same file as the Secret, so both are read alike."""
+    return decode(data, "replace").strip()
+
+
 def _token(key: str, values: dict[str, str]) -> Token:
-    if len(value := values.get(key, "")) < SHORTEST:
+    if len((value := values.get(key, "")).encode()) < SHORTEST:
         raise ValueError(f"put {SHORTEST} characters or more under that key")
     if key == UNLIMITED:
         return Token(key, value.encode())
@@ -83,6 +86,6 @@ def _words(text: str) -> tuple[str, ...]:
 
 def bearer(header: str, tokens: Iterable[Token]) -> Token | None:
     scheme, _, given = header.partition(" ")
-    value = given.strip().encode(errors="surrogateescape")
+    value = _text(given.strip().encode(errors="surrogateescape")).encode()
     matching = [token for token in tokens if hmac.compare_digest(value, token.value)]
     return matching[0] if matching and scheme.lower() == "bearer" else None

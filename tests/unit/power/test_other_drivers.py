@@ -44,7 +44,8 @@ class Relay(Driver):
 @pytest.fixture
 def receiver(tmp_path):
     argv = [sys.executable, RECEIVER, "--port=0", "--", "/bin/sh", "-c", RELAY, tmp_path / "relay"]
-    with subprocess.Popen(argv, env={"SIGNING_SECRET": KEY}, stdout=subprocess.PIPE, text=True) as process:
+    saved = f"\ufeff{KEY}\r"
+    with subprocess.Popen(argv, env={"SIGNING_SECRET": saved}, stdout=subprocess.PIPE, text=True) as process:
         yield f"http://127.0.0.1:{process.stdout.readline().split()[-1]}/power?key=hush"
         process.kill()
 

@@ -31,6 +31,7 @@ def test_files_as_editors_save_them_give_the_same_token():
     assert faults == [] and tokens == read(GOOD | RUNNERS)[0]
     assert (tokens["token"].hosts, tokens["token"].actions) == (("*",), ACTIONS)
     assert [tokens["ci"].covers(host) for host in ("ci-1", "gpu-1", "a-ci-1")] == [True, False, False]
+    assert bearer(f"Bearer \ufeff{CI}", tokens.values()) == tokens["ci"]
     headers = (f"bearer {CI}", f"Basic {CI}", "Bearer ", "Bearer ci-*")
     assert [bearer(each, tokens.values()) for each in headers] == [tokens["ci"], None, None, None]
 

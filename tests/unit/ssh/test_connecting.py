@@ -77,6 +77,7 @@ async def test_keys_work_as_people_paste_them(sshd, ssh):
         (plain, b"needless"),
         (locked, b"secret"),
         (locked, b"secret\n"),
+        (sshd.key.export_private_key(passphrase=b"p\xe4ss", rounds=1, ignore_few_rounds=True), b"p\xe4ss\n"),
         (locked, "secret\r\n".encode("utf-8-sig")),
         (locked.decode().encode("utf-16"), "secret\r\n".encode("utf-16")),
     ]:
