@@ -166,10 +166,10 @@ def _option(text: str) -> tuple[str, str]:
 
 
 def _credential(text: str) -> tuple[str, bytes]:
-    from kpssh.api.manifests.reading import decode
+    from kpssh.power.device import credentials
 
     key, sign, file = text.partition("=")
     if not sign:
         raise KpsshError("--from-file takes KEY=FILE, such as community=./community.txt")
     data = secrets.read_file(Path(file), f"--from-file {key}")
-    return key, decode(data, "replace").rstrip("\r\n").encode()
+    return key, credentials({key: data})[key].encode()
