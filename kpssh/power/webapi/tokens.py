@@ -44,7 +44,7 @@ class Token:
 
 def read_tokens(secret: Secret | None) -> tuple[list[Token], list[str]]:
     """The usable tokens, and why each other is disabled. No message quotes a value."""
-    values = {key: _text(secret.value(key) or b"") for key in secret.data} if secret else {}
+    values = {key: _plain(secret.value(key) or b"") for key in secret.data} if secret else {}
     named = sorted({key.split(".")[1] for key in values if key.startswith("token.")})
     tokens, faults = [], []
     for key in (*({UNLIMITED} & values.keys()), *(f"token.{name}" for name in named)):
@@ -55,16 +55,19 @@ def read_tokens(secret: Secret | None) -> tuple[list[Token], list[str]]:
     return tokens, faults
 
 
-def _text(data: bytes) -> str:
+def _plain(data: bytes) -> bytes:
     """A caller's header is often made from the same file as the Secret, so both are read alike."""
-    return decode(data, "replace").strip()
+    try:
+        return decode(data).encode().strip()
+    except ValueError:  # not text, so every byte must match
+        return data.strip()
 
 
-def _token(key: str, values: dict[str, str]) -> Token:
-    if len((value := values.get(key, "")).encode()) < SHORTEST:
+def _token(key: str, values: dict[str, bytes]) -> Token:
+    if len(value := values.get(key, b"")) < SHORTEST:
         raise ValueError(f"put {SHORTEST} characters or more under that key")
     if key == UNLIMITED:
-        return Token(key, value.encode())
+        return Token(key, value)
     if (name := key.removeprefix("token.")) in ("", UNLIMITED):
         raise ValueError("give it another name")
     others = (
@@ -72,20 +75,20 @@ def _token(key: str, values: dict[str, str]) -> Token:
     )
     if twin := next((each for each in others if values[each] == value), None):
         raise ValueError(f"give it a value of its own, not that of `{twin}`")
-    hosts, actions = (_words(values.get(f"{key}.{limit}", "")) for limit in ("hosts", "actions"))
+    hosts, actions = (_words(values.get(f"{key}.{limit}", b"")) for limit in ("hosts", "actions"))
     if not hosts or not all(re.fullmatch(r"[-a-z0-9.*?]+", each) for each in hosts):
         raise ValueError(f"list its hosts under `{key}.hosts`, as names or patterns such as ci-*")
     if not actions or not set(actions) <= {*ACTIONS, "read", "*"}:
         raise ValueError(f"put * under `{key}.actions`, or some of read, {', '.join(ACTIONS)}")
-    return Token(name, value.encode(), hosts, ACTIONS if "*" in actions else actions)
+    return Token(name, value, hosts, ACTIONS if "*" in actions else actions)
 
 
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(text.replace(",", " ").split())
+def _words(text: bytes) -> tuple[str, ...]:
+    return tuple(text.decode(errors="replace").replace(",", " ").split())
 
 
 def bearer(header: str, tokens: Iterable[Token]) -> Token | None:
     scheme, _, given = header.partition(" ")
-    value = _text(given.strip().encode(errors="surrogateescape")).encode()
+    value = _plain(given.strip().encode(errors="surrogateescape"))
     matching = [token for token in tokens if hmac.compare_digest(value, token.value)]
     return matching[0] if matching and scheme.lower() == "bearer" else None

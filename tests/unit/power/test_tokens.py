@@ -83,3 +83,13 @@ def test_a_persons_hold_names_them_until_someone_else_rewrites_it(action, key, u
     assert str(held.holds.personal) == "oidc:alice (passed by hand)"
     assert changed(held, {key: "sleep"}).holds.personal.actor == ""
     assert changed(held, requests.changes(held, undo, True)).annotations == {}
+
+
+def test_a_token_that_is_not_text_counts_and_matches_byte_for_byte():
+    def tokens(value):
+        data = {"token": base64.b64encode(value).decode()}
+        return read_tokens(Secret.model_validate({"metadata": {"name": "s"}, "data": data}))[0]
+
+    assert tokens(b"\xe4" * 15) == []
+    assert bearer("Bearer " + "\udce4" * 16, tokens(b"\xe4" * 16))
+    assert bearer("Bearer " + "\udce5" * 16, tokens(b"\xe4" * 16)) is None
